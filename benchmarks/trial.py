@@ -1,0 +1,60 @@
+"""Runs one contestant on one job, and reads its figure from what it wrote."""
+
+import json
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.contestants import ROOT, Ceiling, Contestant
+from benchmarks.jobs import Job, RateJob
+from benchmarks.measure import STDERR, STDOUT, measure
+from benchmarks.offline import offline_ray_variables
+from benchmarks.results import Outcome, Run
+
+RUN_DIR = "run"
+
+
+def run_trial(contestant: Contestant, job: Job, seed: int, cap_seconds: float, output: Path) -> Run:
+    folder = output / "trials" / f"{job.name}-{contestant.name}-{seed}"
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    with tempfile.TemporaryDirectory() as home:
+        variables = os.environ | offline_ray_variables(Path(home)) | {"PYTHONPATH": str(ROOT)}
+        variables["CUDA_VISIBLE_DEVICES"] = ""  # The peers' settings are chosen for a CPU.
+        measurement = measure(contestant.command(job, seed, folder / RUN_DIR), folder, variables, cap_seconds)
+
+    outcome: Outcome = "capped"
+    figure = None
+    if measurement.exit_status is not None:
+        try:
+            if measurement.exit_status != 0:
+                raise ValueError(f"exit status {measurement.exit_status}")
+            outcome, figure = "finished", _read_figure(contestant, job, folder, measurement.seconds)
+        except (OSError, KeyError, ValueError) as error:
+            outcome = "failed"
+            print(f"{contestant.title} failed: {error!r}. See {folder / STDERR}", file=sys.stderr)
+    return Run(job.name, contestant.name, seed, outcome, figure, measurement.seconds, measurement.peak_bytes)
+
+
+def _read_figure(contestant: Contestant, job: Job, folder: Path, wall_seconds: float) -> float:
+    if isinstance(contestant, Ceiling):
+        return float(json.loads((folder / STDOUT).read_text())["steps_per_second"])
+    if isinstance(job, RateJob):
+        return _rate_after_warm_up(job, folder / RUN_DIR / "metrics.jsonl")
+    summary = json.loads((folder / RUN_DIR / "summary.json").read_text())
+    if summary["reason"] != "score":
+        raise ValueError(f"stopped short of the score: {summary}")
+    return wall_seconds
+
+
+def _rate_after_warm_up(job: RateJob, metrics: Path) -> float:
+    first_seen: dict[int, float] = {}  # A closing row repeats the last count, later.
+    for row in map(json.loads, metrics.read_text().splitlines()):
+        if row[job.counter] >= job.warm_up:
+            first_seen.setdefault(row[job.counter], row["seconds"])
+    if len(first_seen) < 2:
+        raise ValueError("fewer than two rows of metrics after the warm-up")
+    first, last = min(first_seen), max(first_seen)
+    return (last - first) / (first_seen[last] - first_seen[first])
