@@ -1,0 +1,1 @@
+"""What the actors, the learner and the replay service share."""

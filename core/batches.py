@@ -1,0 +1,72 @@
+"""Batches of tensors as losses read them, and the interface that draws them from a replay."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+Inputs = dict[str, Tensor]  # each [..., stack, *frame shape]
+Tree = TypeVar("Tree")
+
+
+class Examples(NamedTuple):
+    """B expert decisions, with the discounted return that followed each."""
+
+    states: Inputs
+    actions: Tensor
+    returns: Tensor
+
+
+class Paths(NamedTuple):
+    """B runs of up to L consecutive steps of one episode each. A shorter run repeats its last state."""
+
+    states: Inputs  # [L + 1, B, ...]
+    actions: Tensor  # [L, B, ...]
+    rewards: Tensor  # [L, B], 0 past the end
+    valid: Tensor  # [L, B], 1 for real steps
+    terminated: Tensor  # [1, B], 1 where nothing follows the last state
+
+
+class Replay(Protocol):
+    @property
+    def steps(self) -> int:
+        """How many steps can be drawn."""
+
+    def examples(self, count: int) -> Examples:
+        """Uniform single steps."""
+
+    def windows(self, count: int, length: int, recency: float = 0) -> Paths:
+        """Paths whose first step is drawn with weight exp(-recency × the steps stored after it)."""
+
+    def episodes(self, count: int, length: int, greed: float = 0, recency: float = 0) -> Paths:
+        """Whole episodes, or a random stretch of one that is longer than `length`.
+
+        A tenth are drawn uniformly, and the rest with weight exp(greed × return - recency × episodes stored after it).
+        """
+
+    def latest_episodes(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The returns and lengths of up to `count` of the newest finished episodes."""
+
+
+def map_tensors(function: Callable[..., Any], tree: Tree, *others: Any) -> Tree:
+    """Apply `function` to each tensor in nested tuples and dictionaries, with its counterparts in `others`."""
+    result: Any = tree
+    if isinstance(tree, Tensor):
+        result = function(tree, *others)
+    elif isinstance(tree, dict):
+        result = {key: map_tensors(function, value, *(other[key] for other in others)) for key, value in tree.items()}
+    elif isinstance(tree, tuple):
+        items = [map_tensors(function, *group) for group in zip(tree, *others, strict=True)]
+        result = type(tree)(*items) if hasattr(tree, "_fields") else tuple(items)
+    return result
+
+
+def join_paths(parts: list[Paths]) -> Paths:
+    return parts[0] if len(parts) == 1 else map_tensors(lambda *tensors: torch.cat(tensors, dim=1), *parts)
+
+
+def gather_frames(table: Tensor, rows: Tensor) -> Tensor:
+    # Several times faster than table[rows] on a CPU, since it copies whole frames.
+    return table.index_select(0, rows.reshape(-1)).view(*rows.shape, *table.shape[1:])

@@ -1,0 +1,36 @@
+"""What the hardware can do, and how data reaches it."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+from torch import Tensor
+
+CPU = torch.device("cpu")
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def free_memory(device: torch.device = CPU) -> int:
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0]
+    container_limit = Path("/sys/fs/cgroup/memory.max")
+    limit = container_limit.read_text().strip() if container_limit.exists() else "max"
+    available = psutil.virtual_memory().available
+    return available if limit == "max" else min(available, int(limit))
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def upload(array: np.ndarray, device: torch.device) -> Tensor:
+    # Arrays from Ray's object store are read-only, which tensors cannot be.
+    tensor = torch.from_numpy(array if array.flags.writeable else array.copy())
+    return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)

@@ -1,0 +1,15 @@
+"""Errors that are the user's to fix."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class MenteeError(Exception):
+    """Names a cause and its remedy. The command line shows it without a traceback."""
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the closest of the `known` names, or nothing when none is close."""
+    by_lower_case = {candidate.lower(): candidate for candidate in known}
+    matches = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.6)
+    return f" Did you mean {by_lower_case[matches[0]]}?" if matches else ""

@@ -1,0 +1,61 @@
+"""Replays a fixed-shape function of tensors as one CUDA graph. On a CPU it is the function itself."""
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+import torch
+from torch import Tensor
+
+from mentee.core.batches import map_tensors
+
+Result = TypeVar("Result")
+
+# Libraries allocate their workspaces on the first calls, which a capture does not allow.
+_EAGER_CALLS = 3
+
+
+def graphed(function: Callable[..., Result], device: torch.device) -> Callable[..., Result]:
+    """`function` must take everything that varies as tensors, and change state only in place.
+
+    Each call overwrites the tensors that the last one returned.
+    """
+    if device.type != "cuda":
+        return function
+    captures: dict[str, _Capture[Result]] = {}
+
+    def call(*arguments: Any) -> Result:
+        signature = repr(map_tensors(lambda tensor: tuple(tensor.shape), arguments))
+        if signature not in captures:
+            captures[signature] = _Capture(function)
+        return captures[signature](arguments)
+
+    return call
+
+
+class _Capture(Generic[Result]):
+    def __init__(self, function: Callable[..., Result]) -> None:
+        self._function = function
+        self._stream = torch.cuda.Stream()
+        self._graph = torch.cuda.CUDAGraph()
+        self._calls = 0
+
+    def __call__(self, arguments: tuple[Any, ...]) -> Result:
+        self._calls += 1
+        if self._calls <= _EAGER_CALLS:
+            return self._run_eagerly(arguments)
+        if self._calls == _EAGER_CALLS + 1:
+            self._arguments = map_tensors(Tensor.clone, arguments)
+            # K-FAC decomposes its factors on another thread meanwhile.
+            with torch.cuda.graph(self._graph, stream=self._stream, capture_error_mode="thread_local"):
+                self._result = self._function(*self._arguments)
+        else:
+            map_tensors(Tensor.copy_, self._arguments, arguments)
+        self._graph.replay()
+        return self._result
+
+    def _run_eagerly(self, arguments: tuple[Any, ...]) -> Result:
+        self._stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._stream):
+            result = self._function(*arguments)
+        torch.cuda.current_stream().wait_stream(self._stream)
+        return result

@@ -1,0 +1,81 @@
+"""The network that acts. The learner trains one, and every actor holds a copy."""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from mentee.core.batches import Inputs
+from mentee.core.devices import CPU
+from mentee.core.distributions import Categorical, Gaussian, Squashed
+from mentee.core.moments import RunningMoments
+from mentee.core.networks import Encoder, hidden_dtype, orthogonal
+from mentee.core.settings import NetworkSettings, Section
+from mentee.core.spaces import VECTOR, Arrays, Spaces
+
+
+class Blueprint(Section):
+    """All that it takes to build a policy."""
+
+    spaces: Spaces
+    network: NetworkSettings
+    squashed: bool = False
+    value_head: bool = False
+
+
+class Decision(NamedTuple):
+    actions: Tensor
+    log_probs: Tensor
+    values: Tensor | None
+
+
+class Policy(nn.Module):
+    def __init__(self, blueprint: Blueprint, dtype: torch.dtype = torch.float32) -> None:
+        super().__init__()
+        spaces, network = blueprint.spaces, blueprint.network
+        self.discrete, self.squashed = spaces.discrete, blueprint.squashed
+        self.moments = RunningMoments(spaces.vector_width) if network.normalise and spaces.vector_parts else None
+        self.encoder = Encoder(spaces, network, network.hidden, dtype)
+        outputs = spaces.actions.width * (2 if self.squashed else 1)
+        self.head = orthogonal(nn.Linear(self.encoder.width, outputs, network.bias), gain=0.01)
+        self.value_head = orthogonal(nn.Linear(self.encoder.width, 1), gain=1) if blueprint.value_head else None
+        if not self.discrete and not self.squashed:
+            # A layer on a constant input, not a bare parameter, so that K-FAC treats it like any other.
+            self.log_std = nn.Linear(1, outputs, bias=False)
+            nn.init.zeros_(self.log_std.weight)
+
+    @classmethod
+    def for_acting(cls, blueprint: Blueprint, device: torch.device = CPU) -> Self:
+        """A copy that awaits `load_arrays`, with its hidden weights already in the precision that it computes in."""
+        # At an actor's batch sizes, bfloat16 pays for convolutions only.
+        dtype = hidden_dtype(blueprint.spaces, blueprint.network, device) if blueprint.spaces.images else torch.float32
+        with torch.random.fork_rng(devices=[]):
+            policy = cls(blueprint, dtype)
+        policy.encoder.to(dtype)
+        return policy.to(device).requires_grad_(False)
+
+    def normalise(self, observations: Inputs) -> Inputs:
+        """Observations as every network of the run reads them."""
+        return observations if self.moments is None else observations | {VECTOR: self.moments(observations[VECTOR])}
+
+    def forward(self, inputs: Inputs) -> tuple[Any, Tensor | None]:
+        """The action distribution for normalised inputs, and their values if there is a head for them."""
+        features = self.encoder(inputs)
+        outputs = self.head(features)
+        values = None if self.value_head is None else self.value_head(features).squeeze(-1)
+        if self.discrete:
+            return Categorical(outputs.log_softmax(-1)), values
+        if self.squashed:
+            mean, log_std = outputs.chunk(2, dim=-1)
+            return Squashed(Gaussian(mean, log_std.clamp(-5, 2))), values
+        return Gaussian(outputs, self.log_std(outputs.new_ones(len(outputs), 1))), values
+
+    def decide(self, observations: Inputs, noise: Tensor) -> Decision:
+        distribution, values = self(self.normalise(observations))
+        actions, log_probs = distribution.sample(noise)
+        return Decision(actions, log_probs, values)
+
+    def load_arrays(self, arrays: Arrays) -> None:
+        for name, tensor in self.state_dict().items():
+            tensor.copy_(torch.from_numpy(np.require(arrays[name], requirements="W")))

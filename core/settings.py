@@ -1,0 +1,181 @@
+"""Every setting that is not one algorithm's own. The docstring under a field is its entry in the manual."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SerializeAsAny
+
+
+def _read_exponent(value: Any) -> Any:
+    # YAML takes 1e6 for text, and pydantic would take true for 1.
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return float(value) if isinstance(value, str) and "e" in value.lower() and value[0].isdigit() else value
+
+
+def _as_list(value: Any) -> Any:
+    return [] if value is None else [value] if isinstance(value, str) else value
+
+
+Whole = Annotated[int, BeforeValidator(_read_exponent), Field(ge=0)]
+Count = Annotated[int, BeforeValidator(_read_exponent), Field(ge=1)]
+Positive = Annotated[float, Field(gt=0)]
+Weight = Annotated[float, Field(ge=0)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
+    )
+
+
+class StartPosition(Section):
+    x: int
+    """Map coordinate."""
+    y: int
+    """Map coordinate."""
+    heading: float
+    """Degrees anticlockwise from east."""
+    spread: Weight = 0
+    """Each episode's heading is drawn within this many degrees of `heading`."""
+
+
+class EnvSettings(Section):
+    id: str
+    """A Gymnasium id, or `module:Id`, where the module may be a file in the current folder."""
+    count: Annotated[Count, Field(le=65_536)] = 8
+    """Environments over all actors."""
+    kwargs: dict[str, Any] = {}
+    """Passed to `gymnasium.make`. For Atari: `mode`, `difficulty` and `full_action_space`."""
+    max_steps: Count | None = None
+    """A time limit on top of the environment's own."""
+    frame_skip: Count | None = None
+    """Frames for which an action is held: 4 for Atari and ViZDoom, else 1."""
+    frame_stack: Annotated[Count, Field(le=64)] | None = None
+    """Observations that the policy sees at once: 4 for Atari, else 1."""
+    size: tuple[Count, Count] | None = None
+    """Height and width of images: 84×84 for Atari, 60×80 for ViZDoom; other images over 128 pixels become 84×84."""
+    sticky: Fraction | None = None
+    """Atari: the chance that a frame repeats the last frame's action. By default it follows the id."""
+    noops: Whole | None = None
+    """Atari: a game starts with 1 to this many idle frames (30)."""
+    life_ends_episode: bool | None = None
+    """Atari: a lost life is an ending for learning (false). Scores still cover whole games."""
+    buttons: list[str] | None = None
+    """ViZDoom: one action for each of these buttons, in place of the scenario's actions."""
+    living_reward: float | None = None
+    """ViZDoom: the reward for each tic, in place of the scenario's."""
+    start: StartPosition | None = None
+    """ViZDoom: where every episode starts, in place of the scenario's choice."""
+
+
+class NetworkSettings(Section):
+    convolutions: list[tuple[Count, Count, Count]] = [(32, 8, 4), (64, 4, 2), (64, 3, 1)]
+    """Filters, kernel and stride of each layer that images pass through."""
+    hidden: list[Count] = [64, 64]
+    """Widths of the dense layers."""
+    activation: Literal["tanh", "relu"] = "tanh"
+    """After each dense layer. Convolutions always use ReLU."""
+    bias: bool = True
+    """Whether the dense layers have biases."""
+    shared: bool = False
+    """Whether the value is a second head on the policy's network, where the algorithm allows it."""
+    normalise: bool = True
+    """Standardise vector observations by running statistics, which all actors share and checkpoints keep."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """Of the hidden layers. `auto` takes bfloat16 for large networks on hardware that has it. Heads stay float32."""
+
+
+class AlgorithmSettings(Section):
+    name: str
+    """Which algorithm trains."""
+    steps: Count = 32
+    """Steps that each environment takes for one batch."""
+    gamma: Fraction = 0.99
+    """The discount."""
+    rate: Positive = 3e-4
+    """The learning rate."""
+    anneal: bool = False
+    """Lower the rate linearly to 0 at `stop.steps` or `stop.seconds`."""
+    rewards: Literal["raw", "sign", "normalised"] = "raw"
+    """What is learnt from: rewards as they are, their sign, or rewards over the running deviation of the return."""
+
+
+class ActorSettings(Section):
+    count: Annotated[Whole, Field(le=4096)] | None = None
+    """Ray actors that step environments; by default one for each free core. 0 runs in one process, without Ray."""
+    cpus: Weight = 1
+    """CPUs reserved for each actor on a cluster. On a Ray that the run started, actors share the cores."""
+    lag: Annotated[Whole, Field(le=1024)] | None = None
+    """How many batches old the acting policy may be: 0 is lock-step, 1 pipelined, more is asynchronous."""
+
+
+class LearnerSettings(Section):
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """`auto` takes a GPU where there is one, for networks large enough to gain from it."""
+    threads: Count | None = None
+    """PyTorch threads; by default the cores that actors leave free, or 1 for a small network."""
+
+
+class ExpertSettings(Section):
+    demos: Annotated[list[str], BeforeValidator(_as_list)] = []
+    """Demonstration files, folders of them, or a generator's name."""
+    episodes: Count = 14
+    """How many demonstrations a generator makes."""
+    weight: Weight = 1
+    """λ, the weight of the expert term. Off-policy algorithms default to 0 and use `share`."""
+    advantage: Literal["reward", "critic", "simple"] = "simple"
+    """Weighs each expert action by its return, by its return's excess over the critic's value, or by 1."""
+    batch: Count = 256
+    """Expert steps in the expert term of each update."""
+    share: Annotated[float, Field(ge=0, lt=1)] = 0.5
+    """Off-policy: the part of each batch that is drawn from demonstrations."""
+    cache: Count = 200_000
+    """Expert steps that the learner holds at once. A larger set rotates through them."""
+
+
+class ReplaySettings(Section):
+    url: str | None = None
+    """A Redis of your own, such as `redis://host:6379/0`. By default the run starts a private one."""
+    capacity: Count = 1_000_000
+    """Off-policy: steps of experience kept. The oldest go first."""
+
+
+class CheckpointSettings(Section):
+    seconds: Positive = 60
+    """Time between checkpoints."""
+
+
+class StopSettings(Section):
+    steps: Count | None = None
+    """Stop after the batch that reaches this many steps."""
+    seconds: Positive | None = None
+    """Stop after this much training time, summed over resumes."""
+    score: float | None = None
+    """Stop when the mean of the last `window` episodes reaches this."""
+    window: Annotated[Count, Field(le=100_000)] = 100
+    """Episodes in the score."""
+
+
+class EvalSettings(Section):
+    greedy: bool | None = None
+    """Take the most likely action. By default true for SAC and the PCL family, and false for the rest."""
+    max_steps: Count = 100_000
+    """Evaluation cuts an episode here, so that an endless one cannot hang it."""
+
+
+class Config(Section):
+    format_version: Literal[1] = 1
+    """Of the config format. A run's folder records it."""
+    seed: Whole = 0
+    """Fixes the first weights, every episode and all sampling."""
+    env: EnvSettings
+    algo: SerializeAsAny[AlgorithmSettings]
+    network: NetworkSettings = NetworkSettings()
+    actors: ActorSettings = ActorSettings()
+    learner: LearnerSettings = LearnerSettings()
+    expert: ExpertSettings = ExpertSettings()
+    replay: ReplaySettings = ReplaySettings()
+    checkpoint: CheckpointSettings = CheckpointSettings()
+    stop: StopSettings = StopSettings()
+    eval: EvalSettings = EvalSettings()
