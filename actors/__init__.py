@@ -1,0 +1,1 @@
+"""Emulators, and everything that plays in them."""

@@ -1,0 +1,91 @@
+"""Finds an environment by its id, and picks the emulator for it."""
+
+import importlib
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+
+from mentee.actors.emulator import Emulator
+from mentee.core.errors import MenteeError, nearest
+from mentee.core.settings import EnvSettings
+from mentee.core.spaces import Spaces
+
+_FAMILY_SETTINGS = ("sticky", "noops", "life_ends_episode", "buttons", "living_reward", "start")
+
+
+class UnknownEnvironment(MenteeError):
+    """No environment is registered under the id."""
+
+
+class Description(NamedTuple):
+    settings: EnvSettings  # with the emulator's defaults filled in
+    spaces: Spaces
+    solved_score: float | None
+
+
+def describe(settings: EnvSettings) -> Description:
+    spec = find_spec(settings.id)
+    emulator_class = _emulator_class(spec)
+    for name in _FAMILY_SETTINGS:
+        if getattr(settings, name) is not None and name not in emulator_class.defaults:
+            raise MenteeError(f"env.{name} does not apply to {settings.id}. Leave it out.")
+    defaults = emulator_class.defaults
+    if "sticky" in defaults:
+        defaults = defaults | {"sticky": spec.kwargs["repeat_action_probability"]}
+    unset = {name: value for name, value in defaults.items() if getattr(settings, name) is None}
+    settings = settings.model_copy(update=unset)
+    try:
+        with emulator_class(settings) as emulator:
+            return Description(settings, emulator.spaces, spec.reward_threshold)
+    except gymnasium.error.Error as error:
+        raise MenteeError(f"env.id: {settings.id} cannot be made: {error}") from None
+    except TypeError as error:
+        if not settings.kwargs:
+            raise
+        raise MenteeError(f"env.kwargs do not fit {settings.id}: {error}") from None
+
+
+def make_emulator(settings: EnvSettings) -> Emulator:
+    return _emulator_class(find_spec(settings.id))(settings)
+
+
+def find_spec(env_id: str) -> EnvSpec:
+    module, _, name = env_id.rpartition(":")
+    if module:
+        _import_users_module(module)
+    for provider in ("ale_py", "vizdoom.gymnasium_wrapper"):
+        if name not in gymnasium.registry:
+            importlib.import_module(provider)
+    if name not in gymnasium.registry:
+        hint = nearest(name, gymnasium.registry) or " For your own, write module:Id."
+        raise UnknownEnvironment(f"env.id: there is no environment {name}.{hint}")
+    return gymnasium.registry[name]
+
+
+def _import_users_module(module: str) -> None:
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    try:
+        importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise MenteeError(
+            f"env.id: cannot import {module}: {error}. Install it, or run from the folder that holds it."
+        ) from None
+
+
+def _emulator_class(spec: EnvSpec) -> type[Emulator]:
+    # Imported on demand: each emulator's library adds to the start-up of runs that do not use it.
+    if spec.entry_point == "ale_py.env:AtariEnv":
+        from mentee.actors.atari import AtariEmulator
+
+        return AtariEmulator
+    if str(spec.entry_point).startswith("vizdoom."):
+        from mentee.actors.doom import DoomEmulator
+
+        return DoomEmulator
+    from mentee.actors.gym import GymEmulator
+
+    return GymEmulator

@@ -1,0 +1,117 @@
+"""ViZDoom scenarios, from grey pixels alone."""
+
+import contextlib
+import signal
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+import psutil
+import vizdoom
+
+from mentee.actors.emulator import Emulator, Step
+from mentee.core.errors import MenteeError, nearest
+from mentee.core.janitor import Janitor
+from mentee.core.settings import EnvSettings, StartPosition
+from mentee.core.spaces import Arrays, DiscreteActions, Image, Spaces
+
+
+class DoomEmulator(Emulator):
+    defaults = {
+        "frame_skip": 4,
+        "frame_stack": 1,
+        "size": (60, 80),
+        "buttons": None,
+        "living_reward": None,
+        "start": None,
+    }
+
+    def __init__(self, settings: EnvSettings) -> None:
+        super().__init__(settings)
+        scenario: Any = gymnasium.make(settings.id, **settings.kwargs).unwrapped
+        self.game = game = scenario.game
+        self._presses = self._choose_buttons(scenario)
+        game.set_screen_resolution(vizdoom.ScreenResolution.RES_160X120)
+        game.set_screen_format(vizdoom.ScreenFormat.GRAY8)
+        if settings.living_reward is not None:
+            game.set_living_reward(settings.living_reward)
+        if settings.start:
+            game.add_game_args("+sv_cheats 1")
+            game.add_available_button(vizdoom.Button.TURN_LEFT_RIGHT_DELTA)
+        # The engine's own time limit would take the last frame with it, and that is needed to bootstrap.
+        self._tic_limit = game.get_episode_timeout() or -1
+        game.set_episode_timeout(0)
+        self._janitor: Janitor | None = None
+        self.spaces = Spaces(
+            images=(Image(shape=(*(settings.size or ()), 1)),),
+            actions=DiscreteActions(count=len(self._presses)),
+            stack=settings.frame_stack or 1,
+        )
+
+    def _choose_buttons(self, scenario: Any) -> list[list[float]]:
+        names, known = self.settings.buttons, vizdoom.Button.__members__
+        if names:
+            for name in set(names) - known.keys():
+                raise MenteeError(f"env.buttons: ViZDoom has no button {name}.{nearest(name, known)}")
+            self.game.set_available_buttons([known[name] for name in names])
+            return np.eye(len(names)).tolist()
+        if not isinstance(scenario.action_space, gymnasium.spaces.Discrete):
+            raise MenteeError(f"{self.settings.id} has no discrete action set. Name its buttons in env.buttons.")
+        return np.array(scenario.button_map, float).tolist()
+
+    def action_for(self, button: vizdoom.Button) -> int | None:
+        """The action that presses this button and no other."""
+        alone = [float(available == button) for available in self.game.get_available_buttons()]
+        alone = alone[: len(self._presses[0])]
+        return self._presses.index(alone) if any(alone) and alone in self._presses else None
+
+    def _start_engine(self) -> Janitor:
+        scratch = Path(tempfile.mkdtemp(prefix="mentee-doom-"))
+        others = psutil.Process().children()
+        # The engine litters its working folder. It also inherits the signal mask, and must outlive a Ctrl-C until the
+        # checkpoint is written.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
+        try:
+            with contextlib.chdir(scratch):
+                self.game.init()
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        engine = next(child for child in psutil.Process().children() if child not in others)
+        arguments = engine.cmdline()
+        instance = arguments[arguments.index("+viz_instance_id") + 1]
+        return Janitor(engine.pid, [scratch, *Path("/dev/shm").glob(f"ViZDoom*{instance}")])
+
+    def _reset(self, seed: int) -> Arrays:
+        self._janitor = self._janitor or self._start_engine()
+        self.game.set_seed(seed)
+        self.game.new_episode()
+        if self.settings.start:
+            self._move_to(self.settings.start, np.random.default_rng(seed))
+        self._tics_left = self._tic_limit
+        self._observation = self.spaces.encode(self.game.get_state().screen_buffer)
+        return self._observation
+
+    def _move_to(self, start: StartPosition, rng: np.random.Generator) -> None:
+        heading = start.heading + rng.uniform(-start.spread, start.spread)
+        clockwise = (self.game.get_game_variable(vizdoom.GameVariable.ANGLE) - heading + 180) % 360 - 180
+        idle = [0.0] * len(self._presses[0])
+        self.game.send_game_command(f"warp {start.x} {start.y}")
+        self.game.make_action([*idle, clockwise])
+        self.game.make_action([*idle, 0.0])
+
+    def _step(self, action: int) -> Step:
+        tics = self._frame_skip if self._tics_left < 0 else min(self._frame_skip, self._tics_left)
+        reward = self.game.make_action(self._presses[action], tics)
+        self._tics_left -= tics
+        terminated = self.game.is_episode_finished()
+        if not terminated:
+            self._observation = self.spaces.encode(self.game.get_state().screen_buffer)
+        return Step(self._observation, reward, tics, terminated, self._tics_left == 0 and not terminated)
+
+    def close(self) -> None:
+        self.game.close()
+        if self._janitor:
+            self._janitor.dismiss()
+            self._janitor = None

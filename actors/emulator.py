@@ -1,0 +1,57 @@
+"""The interface that every kind of environment is stepped through."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, NamedTuple, Self
+
+from mentee.core.settings import EnvSettings
+from mentee.core.spaces import Arrays, Spaces
+
+
+class Step(NamedTuple):
+    observation: Arrays
+    reward: float  # raw
+    frames: int
+    terminated: bool
+    truncated: bool
+    life_lost: bool = False  # an ending for learning, in a game that goes on
+
+
+class Emulator(ABC):
+    """One environment. An episode is fixed by its seed and its actions.
+
+    `settings` come from `catalogue.describe`, with the defaults filled in.
+    """
+
+    # The settings that this kind takes beyond the common ones, and its values for those left unset.
+    defaults: ClassVar[dict[str, Any]]
+    spaces: Spaces
+
+    def __init__(self, settings: EnvSettings) -> None:
+        self.settings = settings
+        self._frame_skip = settings.frame_skip or 1
+        self._steps_left = 0
+
+    def reset(self, seed: int) -> Arrays:
+        self._steps_left = self.settings.max_steps or -1
+        return self._reset(seed)
+
+    def step(self, action: Any) -> Step:
+        """`action` is on the environment's own scale."""
+        step = self._step(action)
+        self._steps_left -= 1
+        return step._replace(truncated=True) if self._steps_left == 0 else step
+
+    @abstractmethod
+    def _reset(self, seed: int) -> Arrays: ...
+
+    @abstractmethod
+    def _step(self, action: Any) -> Step: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

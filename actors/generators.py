@@ -1,0 +1,69 @@
+"""Scripted experts, which make demonstrations where no recording is needed."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mentee.actors.catalogue import make_emulator
+from mentee.actors.emulator import Emulator
+from mentee.core.action_log import ActionLog, LoggedGame
+from mentee.core.errors import MenteeError
+from mentee.core.seeds import Purpose, derive_seed
+from mentee.core.settings import EnvSettings
+from mentee.core.spaces import VECTOR, Arrays
+
+# Picks an action, on the environment's scale.
+Expert = Callable[[Arrays, np.random.Generator], Any]
+
+_TRIES_FOR_EACH_GAME = 5
+
+
+def _my_way_home(emulator: Emulator) -> Expert:
+    from mentee.actors.planner import Planner
+
+    return Planner(emulator)
+
+
+def _mountain_car(emulator: Emulator) -> Expert:
+    left, right = (0, 2) if emulator.spaces.discrete else (np.array([-1.0]), np.array([1.0]))
+
+    def push_along_the_motion(observation: Arrays, rng: np.random.Generator) -> Any:
+        return right if observation[VECTOR][1] > 0 else left
+
+    return push_along_the_motion
+
+
+# By name: how the ids that it can play begin, and the expert.
+GENERATORS: dict[str, tuple[str, Callable[[Emulator], Expert]]] = {
+    "my-way-home-planner": ("VizdoomMyWayHome", _my_way_home),
+    "mountain-car-script": ("MountainCar", _mountain_car),
+}
+
+
+def generate(name: str, settings: EnvSettings, count: int, run_seed: int) -> ActionLog:
+    """`count` games that reach the goal, on seeds that training and evaluation never use."""
+    playable, make_expert = GENERATORS[name]
+    if not settings.id.startswith(playable):
+        raise MenteeError(f"expert.demos: {name} plays {playable}, not {settings.id}.")
+    games = []
+    with make_emulator(settings) as emulator:
+        expert = make_expert(emulator)
+        for attempt in range(count * _TRIES_FOR_EACH_GAME):
+            if game := _play(emulator, expert, derive_seed(run_seed, Purpose.DEMONSTRATION, attempt)):
+                games.append(game)
+            if len(games) == count:
+                return ActionLog(env=settings, games=games)
+    raise MenteeError(f"expert.demos: {name} too seldom reaches the goal. Raise env.max_steps or lower env.frame_skip.")
+
+
+def _play(emulator: Emulator, expert: Expert, seed: int) -> LoggedGame | None:
+    rng = np.random.default_rng(seed)
+    observation, actions, score = emulator.reset(seed), [], 0.0
+    while True:
+        action = expert(observation, rng)
+        step = emulator.step(action)
+        actions.append(np.asarray(action).tolist())
+        observation, score = step.observation, score + step.reward
+        if step.terminated or step.truncated:
+            return LoggedGame(seed=seed, score=score, actions=actions) if step.terminated else None
