@@ -1,0 +1,101 @@
+"""The learner's own copy of a stream, from which it draws batches without waiting on the network."""
+
+import math
+from collections import deque
+
+import numpy as np
+import torch
+
+from mentee.core.batches import Examples, Inputs, Paths
+from mentee.core.devices import upload
+from mentee.core.rollout import Rollout, returns_to_go
+from mentee.core.settings import AlgorithmSettings
+from mentee.core.spaces import Spaces
+from mentee.replay.episodes import NO_STEP, EpisodeIndex
+from mentee.replay.frames import make_ring
+
+
+class ReplayCache:
+    """Holds the newest `capacity` steps in memory that is set aside at the start. It implements `Replay`."""
+
+    def __init__(
+        self,
+        capacity: int,
+        spaces: Spaces,
+        algo: AlgorithmSettings,
+        device: torch.device,
+        rng: np.random.Generator,
+        setting: str = "replay.capacity",
+    ) -> None:
+        self.capacity = capacity
+        self._algo, self._device, self._rng = algo, device, rng
+        # Beside one frame a step, each rollout brings its first stack and each ending its last frame. Should images
+        # need more room than this, for episodes of a few steps, the oldest steps leave early.
+        endings_per_step = 0.1 if spaces.images else 1
+        self._ring_size = math.ceil(capacity * (1 + spaces.stack / algo.steps + endings_per_step)) + spaces.stack + 1
+        self._rings = {
+            name: make_ring(self._ring_size, example, device, setting)
+            for name, example in spaces.empty_observations().items()
+        }
+        self._rows = np.empty((capacity, spaces.stack + 1), np.int64)
+        self._actions = spaces.actions.empty(capacity)
+        self._rewards, self._returns, self._terminated = np.empty((3, capacity), np.float32)
+        self._index = EpisodeIndex(capacity)
+        self._oldest = self._steps_added = self._frames_added = 0
+        self._chunks: deque[tuple[int, int]] = deque()  # for each: its first frame, and the step after its last
+
+    @property
+    def steps(self) -> int:
+        return self._steps_added - self._oldest
+
+    def add(self, rollout: Rollout) -> None:
+        length, width = rollout.rewards.shape
+        steps = self._steps_added + np.arange(rollout.steps).reshape(width, length).T
+        entries = steps % self.capacity
+        rewards = np.sign(rollout.rewards) if self._algo.rewards == "sign" else rollout.rewards
+        self._rows[entries] = (self._frames_added + rollout.frame_rows()) % self._ring_size
+        self._actions[entries] = rollout.actions
+        self._rewards[entries] = rewards
+        self._returns[entries] = returns_to_go(rewards, rollout.ended, self._algo.gamma)
+        self._terminated[entries] = rollout.terminated
+        for name, frames in rollout.frames().items():
+            self._rings[name].write((self._frames_added + np.arange(len(frames))) % self._ring_size, frames)
+        self._steps_added += rollout.steps
+        self._chunks.append((self._frames_added, self._steps_added))
+        self._frames_added += len(frames)
+        while self._chunks[0][0] < self._frames_added - self._ring_size:
+            self._oldest = max(self._oldest, self._chunks.popleft()[1])
+        self._oldest = max(self._oldest, self._steps_added - self.capacity)
+        self._index.add(rollout, rewards, steps, self._oldest)
+
+    def examples(self, count: int) -> Examples:
+        entries = self._rng.integers(self._oldest, self._steps_added, count) % self.capacity
+        actions, returns = upload(self._actions[entries], self._device), upload(self._returns[entries], self._device)
+        return Examples(self._states(self._rows[entries, :-1]), actions, returns)
+
+    def windows(self, count: int, length: int, recency: float = 0) -> Paths:
+        quantiles = self._rng.random(count)
+        # With recency, this inverts the distribution function of an exponential that is cut off at the oldest step.
+        ages = -np.log1p(quantiles * np.expm1(-recency * self.steps)) / recency if recency else quantiles * self.steps
+        first_steps = self._steps_added - 1 - np.minimum(ages.astype(np.int64), self.steps - 1)
+        return self._paths(self._index.follow(first_steps, length))
+
+    def episodes(self, count: int, length: int, greed: float = 0, recency: float = 0) -> Paths:
+        if not self._index.episodes:
+            return self.windows(count, length)
+        return self._paths(self._index.draw(self._rng, count, length, greed, recency))
+
+    def latest_episodes(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        return self._index.returns[-count:], np.array([len(steps) for steps in self._index.episodes[-count:]])
+
+    def _paths(self, steps: np.ndarray) -> Paths:
+        valid = steps != NO_STEP
+        # Steps grow along a path, so this repeats each path's last step after its end.
+        entries = np.maximum.accumulate(steps) % self.capacity
+        rows = self._rows[entries]
+        states = self._states(np.concatenate([rows[:1, :, :-1], rows[:, :, 1:]]))
+        columns = (self._rewards[entries] * valid, valid.astype(np.float32), self._terminated[entries[-1:]])
+        return Paths(states, *(upload(array, self._device) for array in (self._actions[entries], *columns)))
+
+    def _states(self, rows: np.ndarray) -> Inputs:
+        return {name: ring.gather(rows) for name, ring in self._rings.items()}

@@ -1,0 +1,42 @@
+"""A rollout as compressed bytes: safetensors inside zstandard."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import safetensors.numpy
+import zstandard
+
+from mentee.core.errors import MenteeError
+from mentee.core.rollout import Rollout
+
+FORMAT_VERSION = 1
+
+
+class Chunk(NamedTuple):
+    data: bytes
+    steps: int
+    end: int = 0  # once stored: the steps that its stream had received, this chunk's included
+
+
+def pack(rollout: Rollout) -> Chunk:
+    # One environment's frames lie together, so that each compresses against the frame before it.
+    arrays = {f"observations:{name}": array.swapaxes(0, 1) for name, array in rollout.observations.items()}
+    arrays |= {f"final_observations:{name}": array for name, array in rollout.final_observations.items()}
+    arrays |= {name: value for name, value in vars(rollout).items() if isinstance(value, np.ndarray)}
+    arrays["format_version"] = np.array([FORMAT_VERSION])
+    data = safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
+    return Chunk(zstandard.compress(data, level=1), rollout.steps)
+
+
+def unpack(chunk: Chunk) -> Rollout:
+    arrays = safetensors.numpy.load(zstandard.decompress(chunk.data))
+    if (version := arrays.pop("format_version")[0]) != FORMAT_VERSION:
+        raise MenteeError(f"A replay chunk has format {version}, from a newer Mentee. Upgrade to read it.")
+    fields: dict[str, Any] = {"observations": {}, "final_observations": {}}
+    for key, array in sorted(arrays.items()):
+        field, _, name = key.partition(":")
+        if name:
+            fields[field][name] = array.swapaxes(0, 1) if field == "observations" else array
+        else:
+            fields[field] = array
+    return Rollout(**fields)
