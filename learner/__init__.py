@@ -1,0 +1,1 @@
+"""Losses, algorithms and the loop that trains them."""

@@ -1,0 +1,89 @@
+"""Advantage actor-critic (Mnih et al.): one gradient step on each batch, with V-trace for rollouts that lag."""
+
+from typing import TypeVar
+
+import numpy as np
+from torch import Tensor
+
+from mentee.core.batches import Examples, Inputs
+from mentee.core.devices import upload
+from mentee.core.graphs import graphed
+from mentee.core.rollout import Rollout
+from mentee.core.settings import Positive, Weight
+from mentee.learner.algorithm import Algorithm, Context, Stats
+from mentee.learner.losses import policy_gradient_loss, standardise, value_loss
+from mentee.learner.on_policy import AdvantageSettings, FreshBatch, Outcomes
+from mentee.learner.optimisers import Optimiser, RMSProp, minimise
+
+
+class ActorCriticSettings(AdvantageSettings):
+    value_weight: Weight = 0.5
+    """The weight of the value's squared error."""
+    entropy_weight: Weight = 0.01
+    """The weight of the entropy bonus."""
+    standardise: bool = False
+    """Give each batch's advantages mean 0 and deviation 1."""
+
+
+class A2CSettings(ActorCriticSettings):
+    max_norm: Positive = 0.5
+    """The limit on the gradient's norm."""
+
+
+SettingsT = TypeVar("SettingsT", bound=ActorCriticSettings)
+
+
+class ActorCritic(Algorithm[SettingsT]):
+    """The loss of A2C, IMPALA and ACKTR, which differ in their optimisers."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.optimiser = self.make_optimiser()
+        self._graphed_update = graphed(self.update, self.device)
+
+    def make_optimiser(self) -> Optimiser:
+        raise NotImplementedError
+
+    def learn(self, rollouts: list[Rollout], steps: int) -> Stats:
+        self.updates += 1
+        return self._graphed_update(*self.arguments(FreshBatch(rollouts, self)))
+
+    def arguments(self, batch: FreshBatch) -> tuple[Inputs, Tensor, Tensor, Tensor, Outcomes, Examples | None]:
+        lagging = np.broadcast_to(batch.rollout.versions != self.version, batch.rollout.rewards.shape)
+        stale = upload(lagging.astype(np.float32).reshape(-1), self.device)
+        return batch.states(), batch.actions, batch.log_probs, stale, batch.outcomes(), self.draw_examples()
+
+    def update(
+        self,
+        states: Inputs,
+        actions: Tensor,
+        acting_log_probs: Tensor,
+        stale: Tensor,
+        outcomes: Outcomes,
+        examples: Examples | None,
+    ) -> Stats:
+        settings = self.settings
+        distribution, values = self.evaluate(states)
+        log_probs = distribution.log_prob(actions)
+        # Fresh steps get a ratio of exactly 1, not one that carries the actors' rounding.
+        ratios = ((log_probs.detach() - acting_log_probs) * stale).exp()
+        targets, advantages = outcomes.targets_and_advantages(values.detach(), ratios, settings.trace)
+        policy_term = policy_gradient_loss(log_probs, standardise(advantages) if settings.standardise else advantages)
+        value_term, entropy = value_loss(values, targets), distribution.entropy().mean()
+        stats = {"policy_loss": policy_term.detach(), "value_loss": value_term.detach(), "entropy": entropy.detach()}
+        loss = policy_term + settings.value_weight * value_term - settings.entropy_weight * entropy
+        minimise(self.with_expert_term(loss, examples, stats), self.optimiser)
+        return stats
+
+
+class A2C(ActorCritic[A2CSettings]):
+    Settings = A2CSettings
+    defaults = {
+        None: {"env.count": 16, "algo.steps": 5, "algo.trace": 1.0, "algo.rate": 7e-4, "algo.rewards": "normalised"},
+        "discrete": {"algo.entropy_weight": 0.001},
+        "continuous": {"algo.entropy_weight": 0.0, "algo.steps": 8, "algo.trace": 0.9},
+        "pixels": {"algo.entropy_weight": 0.01},
+    }
+
+    def make_optimiser(self) -> Optimiser:
+        return RMSProp(self.weights, self.settings.rate, self.settings.max_norm)

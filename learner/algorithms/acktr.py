@@ -1,0 +1,84 @@
+"""ACKTR (Wu et al.): actor-critic, stepped by K-FAC. With demonstrations it is the expert-augmented ACKTR."""
+
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from mentee.core.batches import Inputs
+from mentee.core.devices import upload
+from mentee.core.graphs import graphed
+from mentee.core.rollout import Rollout
+from mentee.core.settings import Count, Positive
+from mentee.learner.algorithm import Context, Stats
+from mentee.learner.algorithms.a2c import ActorCritic, ActorCriticSettings
+from mentee.learner.kfac import KFAC
+from mentee.learner.on_policy import FreshBatch
+
+
+class ACKTRSettings(ActorCriticSettings):
+    damping: Positive = 0.01
+    """Added to the Fisher's eigenvalues."""
+    kl_clip: Positive = 0.001
+    """Twice the KL divergence that one step may cause, before momentum."""
+    cold_updates: Count = 20
+    """Updates by plain SGD while the first factors gather."""
+    cold_rate: Positive | None = None
+    """The rate of those updates; by default `rate`."""
+    refresh: Count = 10
+    """Updates between eigendecompositions. Each is computed beside training, and takes effect at the next."""
+    factor_samples: Count | None = None
+    """On-policy states from which each update estimates the Fisher; by default all."""
+
+
+class ACKTR(ActorCritic[ACKTRSettings]):
+    Settings = ACKTRSettings
+    defaults = {
+        None: {
+            "env.count": 16,
+            "algo.steps": 20,
+            "algo.rate": 0.25,
+            "algo.cold_updates": 10,
+            "algo.cold_rate": 0.01,
+            "algo.rewards": "normalised",
+        },
+        "discrete": {"algo.entropy_weight": 0.001, "algo.refresh": 2},
+        "continuous": {"algo.entropy_weight": 0.0, "algo.refresh": 2, "algo.steps": 32},
+        "pixels": {"env.count": 32, "algo.entropy_weight": 0.01, "algo.refresh": 50, "algo.factor_samples": 64},
+    }
+    optimiser: KFAC
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._graphed_natural_update = graphed(self._natural_update, self.device)
+
+    def make_optimiser(self) -> KFAC:
+        settings = self.settings
+        return KFAC(
+            self.networks,
+            settings.rate,
+            settings.damping,
+            settings.kl_clip,
+            settings.cold_updates,
+            settings.cold_rate or settings.rate,
+            settings.refresh,
+        )
+
+    def learn(self, rollouts: list[Rollout], steps: int) -> Stats:
+        batch = FreshBatch(rollouts, self)
+        sampled = upload(self.rng.permutation(batch.size)[: self.settings.factor_samples], self.device)
+        value_noise = upload(self.rng.standard_normal(len(sampled), np.float32), self.device)
+        self.optimiser.prepare()
+        self.updates += 1
+        update = self._natural_update if self.optimiser.cold else self._graphed_natural_update
+        return update(batch.states(sampled), self.noise(len(sampled)), value_noise, self.arguments(batch))
+
+    def sampled_log_likelihood(self, states: Inputs, action_noise: Tensor, value_noise: Tensor) -> Tensor:
+        """Of actions and values drawn from the model itself, whose gradients' covariance is the Fisher."""
+        distribution, values = self.evaluate(states)
+        actions = distribution.sample(action_noise)[0].detach()
+        return (distribution.log_prob(actions) - (values - (values + value_noise).detach()).square()).sum()
+
+    def _natural_update(self, states: Inputs, action_noise: Tensor, value_noise: Tensor, arguments: Any) -> Stats:
+        self.optimiser.observe(lambda: self.sampled_log_likelihood(states, action_noise, value_noise))
+        return self.update(*arguments)

@@ -1,0 +1,44 @@
+"""Behavioural cloning: the expert term alone. Actors play only so that the run has a score."""
+
+import torch
+
+from mentee.core.batches import Examples
+from mentee.core.graphs import graphed
+from mentee.core.rollout import Rollout
+from mentee.core.settings import AlgorithmSettings, Config, Count
+from mentee.core.spaces import Spaces
+from mentee.learner.algorithm import Algorithm, Context, Stats
+from mentee.learner.optimisers import Adam, minimise
+
+
+class CloningSettings(AlgorithmSettings):
+    updates: Count = 8
+    """Updates, each on `expert.batch` steps, for each batch that the actors play."""
+
+
+class Cloning(Algorithm[CloningSettings]):
+    Settings = CloningSettings
+    defaults = {None: {"algo.rate": 1e-3}, "pixels": {"algo.rate": 5e-4, "algo.updates": 2}}
+    has_values = False
+
+    @classmethod
+    def objection(cls, config: Config, spaces: Spaces) -> str | None:
+        if not config.expert.demos or not config.expert.weight:
+            return "it learns from demonstrations alone; give expert.demos, and an expert.weight above 0"
+        return super().objection(config, spaces)
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.optimiser = Adam(self.weights, self.settings.rate)
+        self._graphed_update = graphed(self.update, self.device)
+
+    def learn(self, rollouts: list[Rollout], steps: int) -> Stats:
+        for _ in range(self.settings.updates):
+            stats = self._graphed_update(self.draw_examples())
+            self.updates += 1
+        return stats
+
+    def update(self, examples: Examples) -> Stats:
+        stats: Stats = {}
+        minimise(self.with_expert_term(torch.zeros((), device=self.device), examples, stats), self.optimiser)
+        return stats

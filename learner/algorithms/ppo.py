@@ -1,0 +1,105 @@
+"""Proximal policy optimisation (Schulman et al.), with a clipped ratio or an adaptive KL penalty."""
+
+from typing import Any, Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+from mentee.core.batches import Examples, Inputs, map_tensors
+from mentee.core.graphs import graphed
+from mentee.core.rollout import Rollout
+from mentee.core.settings import Count, Positive, Weight
+from mentee.learner.algorithm import Algorithm, Context, Stats
+from mentee.learner.losses import adapt_kl_weight, clipped_surrogate_loss, standardise, value_loss
+from mentee.learner.on_policy import AdvantageSettings, FreshBatch
+from mentee.learner.optimisers import Adam, minimise
+
+
+class PPOSettings(AdvantageSettings):
+    variant: Literal["clip", "kl"] = "clip"
+    """What keeps the policy near the last: a clipped ratio, or a KL penalty that adapts."""
+    epochs: Count = 4
+    """Passes over each batch."""
+    minibatch: Count = 256
+    """Steps in an update."""
+    clip: Positive = 0.2
+    """How far the probability ratio may move from 1."""
+    target_kl: Positive = 0.01
+    """The divergence for each batch that the `kl` variant steers to."""
+    value_clip: Positive | None = None
+    """How far a value may move in one batch."""
+    value_weight: Weight = 0.5
+    """The weight of the value's squared error."""
+    entropy_weight: Weight = 0.0
+    """The weight of the entropy bonus."""
+    max_norm: Positive = 0.5
+    """The limit on the gradient's norm."""
+
+
+class Recorded(NamedTuple):
+    """What stays fixed for each step through a batch's epochs."""
+
+    actions: Tensor
+    log_probs: Tensor
+    values: Tensor
+    targets: Tensor
+    advantages: Tensor
+    distribution: Any  # for the KL variant
+
+
+class PPO(Algorithm[PPOSettings]):
+    Settings = PPOSettings
+    defaults = {
+        None: {"algo.rewards": "normalised"},
+        "discrete": {"env.count": 16, "algo.steps": 32, "algo.rate": 2e-3, "algo.epochs": 4},
+        "continuous": {"env.count": 16, "algo.steps": 128, "algo.rate": 1e-3, "algo.epochs": 10},
+        "pixels": {"env.count": 8, "algo.steps": 128, "algo.rate": 5e-4, "algo.epochs": 3, "algo.entropy_weight": 0.01},
+    }
+    kl_weight: Tensor
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.optimiser = Adam(self.weights, self.settings.rate, self.settings.max_norm, epsilon=1e-5)
+        self.register_buffer("kl_weight", torch.ones((), device=self.device))
+        self._graphed_update = graphed(self.update, self.device)
+
+    def learn(self, rollouts: list[Rollout], steps: int) -> Stats:
+        settings, batch = self.settings, FreshBatch(rollouts, self)
+        before = self._distribution(batch) if settings.variant == "kl" else None
+        recorded = Recorded(batch.actions, batch.log_probs, *batch.estimates(settings.trace), before)
+        for _ in range(settings.epochs):
+            for chosen in batch.shuffled(settings.minibatch):
+                stats = self._graphed_update(batch.states(chosen), _select(recorded, chosen), self.draw_examples())
+                self.updates += 1
+        if before is None:
+            return stats
+        kl = before.kl(self._distribution(batch)).mean()
+        # Bounded, or a policy that has stopped moving would halve it to a zero that doubling cannot leave.
+        self.kl_weight.copy_(adapt_kl_weight(self.kl_weight, kl, settings.target_kl).clamp(2**-10, 2**10))
+        return stats | {"kl": kl, "kl_weight": self.kl_weight}
+
+    def update(self, states: Inputs, recorded: Recorded, examples: Examples | None) -> Stats:
+        settings = self.settings
+        distribution, values = self.evaluate(states)
+        ratios = (distribution.log_prob(recorded.actions) - recorded.log_probs).exp()
+        advantages = standardise(recorded.advantages)
+        if recorded.distribution is None:
+            policy_term = clipped_surrogate_loss(ratios, advantages, settings.clip)
+        else:
+            policy_term = (self.kl_weight * recorded.distribution.kl(distribution) - ratios * advantages).mean()
+        value_term = value_loss(values, recorded.targets, recorded.values, settings.value_clip)
+        entropy = distribution.entropy().mean()
+        stats = {"policy_loss": policy_term.detach(), "value_loss": value_term.detach(), "entropy": entropy.detach()}
+        loss = policy_term.add(value_term, alpha=settings.value_weight)
+        if settings.entropy_weight:
+            loss = loss.sub(entropy, alpha=settings.entropy_weight)
+        minimise(self.with_expert_term(loss, examples, stats), self.optimiser)
+        return stats
+
+    @torch.no_grad()
+    def _distribution(self, batch: FreshBatch) -> Any:
+        return self.policy(batch.states())[0]
+
+
+def _select(recorded: Recorded, steps: Tensor) -> Recorded:
+    return map_tensors(lambda column: column.index_select(0, steps), recorded)

@@ -1,0 +1,179 @@
+"""Soft actor-critic (Haarnoja et al.), its discrete form (Christodoulou), and RLPD's ensembles (Ball et al.)."""
+
+import copy
+import math
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from mentee.core.batches import Examples, Inputs, Paths
+from mentee.core.devices import upload
+from mentee.core.graphs import graphed
+from mentee.core.networks import ValueNetwork
+from mentee.core.policy import Blueprint
+from mentee.core.settings import Config, Count, Fraction, Positive
+from mentee.core.spaces import ContinuousActions, Spaces
+from mentee.learner.algorithm import Context, Stats
+from mentee.learner.critics import Critics
+from mentee.learner.losses import window_sums
+from mentee.learner.off_policy import OffPolicy, OffPolicySettings
+from mentee.learner.optimisers import Adam, follow, minimise
+
+
+class SACSettings(OffPolicySettings):
+    variant: Literal["automatic", "fixed", "original"] = "automatic"
+    """`automatic` tunes the temperature and `fixed` does not. `original` is fixed, and has a value network."""
+    temperature: Positive = 0.2
+    """α, or its first value where it is tuned."""
+    target_entropy: float | None = None
+    """What `automatic` steers to: by default -1 for each action dimension, or 0.3 × log(actions) when discrete."""
+    entropy_in_target: bool = True
+    """Whether the critics count future entropy as reward. Sparse tasks often do better without."""
+    target_rate: Fraction = 0.005
+    """The share of the way that target networks move at each update."""
+    horizon: Count = 1
+    """Steps of reward before the critics bootstrap."""
+    critics: Count = 2
+    """Members of the ensemble."""
+    target_critics: Count = 2
+    """Random members whose minimum is the target. If these are not all, the policy follows the ensemble's mean."""
+    layer_norm: bool = False
+    """Normalise the critics' hidden layers, which curbs their guesses about actions that no data covers."""
+    policy_every: Count = 1
+    """Critic updates for each update of the policy and the temperature."""
+
+
+class Choices(NamedTuple):
+    """The actions over which an expectation runs: all discrete ones, or one continuous sample. [B, choices]."""
+
+    actions: Tensor | None
+    log_probs: Tensor
+    chances: Tensor | None
+
+    def expect(self, terms: Tensor) -> Tensor:
+        return terms.squeeze(-1) if self.chances is None else (self.chances * terms).sum(-1)
+
+
+class SAC(OffPolicy[SACSettings]):
+    Settings = SACSettings
+    defaults = {
+        None: {
+            "expert.weight": 0,
+            "network.hidden": [256, 256],
+            "network.activation": "relu",
+            "network.normalise": False,
+            "algo.steps": 4,
+            "algo.rate": 1e-3,
+        },
+        "discrete": {"algo.updates_per_step": 0.25, "algo.horizon": 3, "algo.target_rate": 0.01},
+        "pixels": {
+            "network.hidden": [512],
+            "algo.steps": 32,
+            "algo.rate": 3e-4,
+            "algo.batch": 64,
+            "algo.updates_per_step": 0.25,
+            "algo.warm_up": 5000,
+            "algo.temperature": 0.02,
+            "algo.rewards": "normalised",
+        },
+    }
+    has_values = False
+
+    @classmethod
+    def blueprint(cls, config: Config, spaces: Spaces) -> Blueprint:
+        return Blueprint(spaces=spaces, network=config.network, squashed=not spaces.discrete)
+
+    @classmethod
+    def objection(cls, config: Config, spaces: Spaces) -> str | None:
+        assert isinstance(config.algo, SACSettings)
+        if isinstance(spaces.actions, ContinuousActions) and not spaces.actions.bounded:
+            return "it needs actions with finite bounds"
+        if config.algo.target_critics > config.algo.critics:
+            return "algo.target_critics is more than algo.critics"
+        return super().objection(config, spaces)
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        settings, spaces, network, dtype = self.settings, self.spaces, context.config.network, self.hidden_dtype
+        self.critics = Critics(spaces, network, settings.critics, settings.layer_norm, dtype).to(self.device)
+        self.value = ValueNetwork(spaces, network, dtype).to(self.device) if settings.variant == "original" else None
+        self.target = copy.deepcopy(self.value or self.critics).requires_grad_(False)
+        self.log_temperature = nn.Parameter(torch.tensor(math.log(settings.temperature), device=self.device))
+        default_entropy = 0.3 * math.log(spaces.actions.width) if spaces.discrete else -spaces.actions.width
+        self._target_entropy = default_entropy if settings.target_entropy is None else settings.target_entropy
+        critic_weights = [*self.critics.parameters(), *(self.value.parameters() if self.value else [])]
+        self.critic_optimiser = Adam(critic_weights, settings.rate)
+        tuned = [self.log_temperature] if settings.variant == "automatic" else []
+        self.policy_optimiser = Adam([*self.policy.parameters(), *tuned], settings.rate)
+        self._following = list(self.target.parameters()), list((self.value or self.critics).parameters())
+        self._graphed_critic_update = graphed(self.update_critics, self.device)
+        self._graphed_policy_update = graphed(self.update_policy, self.device)
+
+    def update(self) -> Stats:
+        settings = self.settings
+        paths = self.mixed_batch(settings.horizon, lambda count: [self.replay.windows(count, settings.horizon)])
+        noise = self.noise(2, settings.batch)
+        members = None
+        if settings.target_critics < settings.critics:
+            members = upload(self.rng.permutation(settings.critics)[: settings.target_critics], self.device)
+        stats = self._graphed_critic_update(paths, noise[0], members)
+        if self.updates % settings.policy_every:
+            return stats
+        return stats | self._graphed_policy_update(_at(paths.states, 0), noise[1], self.draw_examples())
+
+    def update_critics(self, paths: Paths, noise: Tensor, members: Tensor | None) -> Stats:
+        gamma, observed = self.settings.gamma, self.policy.normalise(paths.states)
+        states, successors, actions = _at(observed, 0), _at(observed, -1), paths.actions[0]
+        with torch.no_grad():
+            rewards = self.shape_rewards(paths.rewards)
+            returns = rewards[0] if len(rewards) == 1 else window_sums(rewards, gamma, len(rewards))[0]
+            discounts = gamma ** paths.valid.sum(0) * (1 - paths.terminated[0])
+            if self.value:
+                next_values = self.target(successors)
+                value_targets = self._soft_values(self.critics, states, noise, members)
+            else:
+                next_values = self._soft_values(self.target, successors, noise, members)
+            targets = returns + discounts * next_values
+        if self.spaces.discrete:
+            predictions = self.critics(states).take_along_dim(actions.view(1, -1, 1), dim=-1)
+        else:
+            predictions = self.critics(states, actions)
+        loss = (predictions.squeeze(-1) - targets).square().mean() * (0.5 * len(predictions))
+        if self.value:
+            loss = loss + 0.5 * (self.value(states) - value_targets).square().mean()
+        minimise(loss, self.critic_optimiser)
+        follow(*self._following, self.settings.target_rate)
+        return {"value_loss": loss.detach()}
+
+    def update_policy(self, observations: Inputs, noise: Tensor, examples: Examples | None) -> Stats:
+        settings, states = self.settings, self.policy.normalise(observations)
+        choices = self._choices(states, noise)
+        values = self.critics(states, choices.actions)
+        values = values.mean(0) if settings.target_critics < settings.critics else values.min(0).values
+        temperature = self.log_temperature.exp()
+        loss = choices.expect(temperature.detach() * choices.log_probs - values).mean()
+        entropy = -choices.expect(choices.log_probs).mean().detach()
+        stats = {"policy_loss": loss.detach(), "entropy": entropy, "temperature": temperature.detach()}
+        if settings.variant == "automatic":
+            loss = loss + temperature * (entropy - self._target_entropy)
+        minimise(self.with_expert_term(loss, examples, stats), self.policy_optimiser)
+        return stats
+
+    def _choices(self, states: Inputs, noise: Tensor) -> Choices:
+        distribution = self.policy(states)[0]
+        if self.spaces.discrete:
+            return Choices(None, distribution.log_probs, distribution.log_probs.exp())
+        actions, log_probs = distribution.sample(noise)
+        return Choices(actions, log_probs.unsqueeze(-1), None)
+
+    def _soft_values(self, critics: nn.Module, states: Inputs, noise: Tensor, members: Tensor | None) -> Tensor:
+        choices = self._choices(states, noise)
+        values = critics(states, choices.actions, members).amin(0)
+        if self.settings.entropy_in_target:
+            values = values - self.log_temperature.exp() * choices.log_probs
+        return choices.expect(values)
+
+
+def _at(states: Inputs, position: int) -> Inputs:
+    return {name: frames[position] for name, frames in states.items()}

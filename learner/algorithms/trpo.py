@@ -1,0 +1,129 @@
+"""Trust region policy optimisation (Schulman et al.). Its line search decides what runs, so it is never graphed."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mentee.core.batches import Inputs, map_tensors
+from mentee.core.graphs import graphed
+from mentee.core.rollout import Rollout
+from mentee.core.settings import Config, Count, Positive
+from mentee.core.spaces import Spaces
+from mentee.learner.algorithm import Algorithm, Context, Stats
+from mentee.learner.losses import standardise, value_loss
+from mentee.learner.on_policy import AdvantageSettings, FreshBatch
+from mentee.learner.optimisers import Adam, minimise
+
+_BACKTRACKS = 10
+_SHRINK = 0.8
+
+
+class TRPOSettings(AdvantageSettings):
+    max_kl: Positive = 0.01
+    """The mean KL divergence that a step may cause."""
+    damping: Positive = 0.1
+    """Added to the Fisher's diagonal."""
+    iterations: Count = 10
+    """Of conjugate gradients."""
+    epochs: Count = 5
+    """Passes of the value network over each batch, at `rate`."""
+    minibatch: Count = 256
+    """Steps in an update of the value network."""
+
+
+class TRPO(Algorithm[TRPOSettings]):
+    Settings = TRPOSettings
+    defaults = {
+        None: {
+            "env.count": 16,
+            "algo.steps": 64,
+            "algo.rate": 1e-3,
+            "algo.rewards": "normalised",
+            "network.shared": False,
+            # The line search must see differences that bfloat16 would round away.
+            "network.precision": "float32",
+        },
+        "continuous": {"algo.steps": 128},
+    }
+
+    @classmethod
+    def objection(cls, config: Config, spaces: Spaces) -> str | None:
+        if config.network.shared:
+            return "fitting a shared value would move the policy out of its trust region; set network.shared=false"
+        return None
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        assert self.critic
+        self.optimiser = Adam(self.critic.parameters(), self.settings.rate)
+        self._policy_weights: list[Tensor] = list(self.policy.parameters())
+        self._graphed_fit = graphed(self._fit_values, self.device)
+
+    def learn(self, rollouts: list[Rollout], steps: int) -> Stats:
+        batch = FreshBatch(rollouts, self)
+        _, targets, advantages = batch.estimates(self.settings.trace)
+        stats = self.step_policy(batch.states(), batch.actions, batch.log_probs, standardise(advantages))
+        for _ in range(self.settings.epochs):
+            for chosen in batch.shuffled(self.settings.minibatch):
+                stats["value_loss"] = self._graphed_fit(batch.states(chosen), targets[chosen])
+        self.updates += 1
+        return stats
+
+    def step_policy(self, states: Inputs, actions: Tensor, acting_log_probs: Tensor, advantages: Tensor) -> Stats:
+        settings, examples = self.settings, self.draw_examples()
+        stats: Stats = {}
+
+        def loss_and_distribution() -> tuple[Tensor, Any]:
+            distribution = self.policy(states)[0]
+            surrogate = ((distribution.log_prob(actions) - acting_log_probs).exp() * advantages).mean()
+            stats["entropy"] = distribution.entropy().mean().detach()
+            return self.with_expert_term(-surrogate, examples, stats), distribution
+
+        loss_before, distribution = loss_and_distribution()
+        before = map_tensors(Tensor.detach, distribution)
+        descent = -self._gradient(loss_before)
+        kl_gradient = self._gradient(before.kl(distribution).mean(), create_graph=True)
+
+        def times_fisher(vector: Tensor) -> Tensor:
+            return self._gradient(kl_gradient @ vector) + settings.damping * vector
+
+        direction = conjugate_gradients(times_fisher, descent, settings.iterations)
+        step = direction * (2 * settings.max_kl / (direction @ times_fisher(direction)).clamp(min=1e-20)).sqrt()
+        with torch.no_grad():
+            start = torch.cat([weight.flatten() for weight in self._policy_weights])
+            for backtracks in range(_BACKTRACKS + 1):
+                self._set_weights(start + _SHRINK**backtracks * step)
+                loss, distribution = loss_and_distribution()
+                kl = before.kl(distribution).mean()
+                if loss < loss_before and kl <= settings.max_kl:
+                    return stats | {"policy_loss": loss, "kl": kl}
+            self._set_weights(start)
+        return stats | {"policy_loss": loss_before.detach(), "kl": torch.zeros(())}
+
+    def _gradient(self, value: Tensor, create_graph: bool = False) -> Tensor:
+        parts = torch.autograd.grad(value, self._policy_weights, retain_graph=True, create_graph=create_graph)
+        return torch.cat([part.flatten() for part in parts])
+
+    def _set_weights(self, flat: Tensor) -> None:
+        parts = flat.split([weight.numel() for weight in self._policy_weights])
+        for weight, part in zip(self._policy_weights, parts, strict=True):
+            weight.copy_(part.view(weight.shape))
+
+    def _fit_values(self, states: Inputs, targets: Tensor) -> Tensor:
+        loss = value_loss(self.values(states), targets)
+        minimise(loss, self.optimiser)
+        return loss.detach()
+
+
+def conjugate_gradients(times_matrix: Callable[[Tensor], Tensor], target: Tensor, iterations: int) -> Tensor:
+    solution, residual, direction = torch.zeros_like(target), target, target
+    for _ in range(iterations):
+        if (squared := residual @ residual) < 1e-20:
+            break
+        product = times_matrix(direction)
+        length = squared / (direction @ product)
+        solution, residual = solution + length * direction, residual - length * product
+        direction = residual + (residual @ residual) / squared * direction
+    return solution

@@ -1,0 +1,84 @@
+"""Trust-PCL (Nachum et al.): path consistency, held near a lagged copy of the policy."""
+
+import copy
+
+import torch
+from torch import Tensor
+
+from mentee.core.batches import Examples, Inputs, Paths
+from mentee.core.rollout import Rollout
+from mentee.core.settings import Fraction, Positive, Weight
+from mentee.learner.algorithm import Context, Stats
+from mentee.learner.algorithms.pcl import PathConsistency, PathSettings
+from mentee.learner.losses import smallest_penalty
+from mentee.learner.optimisers import follow
+
+_EPISODES_CONSULTED = 20
+_EPISODES_NEEDED = 9
+
+
+class TrustPCLSettings(PathSettings):
+    max_kl: Positive = 0.002
+    """ε, the divergence from the lagged policy that the penalty aims at, for each step."""
+    min_penalty: Positive = 0.001
+    """The floor under λ, the relative entropy penalty. Episodes of equal return would drive it to 0."""
+    lag_rate: Fraction = 0.01
+    """The share of the way that the lagged networks, and λ, move at each update."""
+    recency: Weight = 1e-4
+    """A path is replayed with weight exp(-recency × its age in steps)."""
+
+
+class TrustPCL(PathConsistency[TrustPCLSettings]):
+    Settings = TrustPCLSettings
+    defaults = {
+        None: {
+            "expert.weight": 0,
+            "expert.share": 0.25,
+            "replay.capacity": 50_000,
+            "algo.steps": 10,
+            "algo.length": 10,
+            "algo.batch": 64,
+            "algo.updates_per_step": 0.1,
+            "algo.rate": 5e-4,
+            "algo.epsilon": 2e-4,
+            "algo.max_norm": 40,
+            "algo.clip": 1,
+            "algo.temperature": 0,
+            "algo.rewards": "normalised",
+        },
+        "pixels": {"algo.steps": 32, "algo.batch": 32, "algo.updates_per_step": 1 / 64, "algo.rate": 3e-4},
+    }
+    penalty: Tensor
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.lagged = torch.nn.ModuleList(copy.deepcopy(self.networks)).requires_grad_(False)
+        self._following = list(self.lagged.parameters()), self.weights
+        self.register_buffer("penalty", torch.ones((), device=self.device))
+
+    def learn(self, rollouts: list[Rollout], steps: int) -> Stats:
+        settings, updates_before = self.settings, self.updates
+        stats = super().learn(rollouts, steps)
+        returns, lengths = self.replay.latest_episodes(_EPISODES_CONSULTED)
+        if len(returns) >= _EPISODES_NEEDED:
+            scaled = returns * float(self.shape_rewards.scale)
+            wanted = smallest_penalty(scaled, settings.max_kl * lengths.mean(), settings.min_penalty)
+            self.penalty += (wanted - self.penalty) * (1 - (1 - settings.lag_rate) ** (self.updates - updates_before))
+        return stats | {"kl_weight": self.penalty}
+
+    def draw(self, count: int) -> list[Paths]:
+        return [self.replay.windows(count, self.settings.length, self.settings.recency)]
+
+    def update_on(self, paths: Paths, examples: Examples | None) -> Stats:
+        stats = super().update_on(paths, examples)
+        follow(*self._following, self.settings.lag_rate)
+        return stats
+
+    @torch.no_grad()
+    def soft_terms(self, states: Inputs, actions: Tensor, log_probs: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        distribution, lagged_values = self.lagged[0](states)
+        if self.critic:
+            lagged_values = self.lagged[1](states)
+        lagged_log_probs = distribution.log_prob(actions).view_as(values)[:-1]
+        bonuses = self.penalty * (lagged_log_probs - log_probs) - self.settings.temperature * log_probs
+        return bonuses, lagged_values.view_as(values)

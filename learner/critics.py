@@ -1,0 +1,50 @@
+"""An ensemble of action-value networks, evaluated as one batched product for each layer."""
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from mentee.core.batches import Inputs
+from mentee.core.networks import Encoder
+from mentee.core.settings import NetworkSettings
+from mentee.core.spaces import Spaces
+
+
+class _StackedLinear(nn.Module):
+    def __init__(self, members: int, fan_in: int, fan_out: int) -> None:
+        super().__init__()
+        bound = fan_in**-0.5
+        self.weight = nn.Parameter(torch.empty(members, fan_in, fan_out).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.empty(members, 1, fan_out).uniform_(-bound, bound))
+
+    def forward(self, inputs: Tensor, members: Tensor | None) -> Tensor:
+        weight, bias = (self.weight, self.bias) if members is None else (self.weight[members], self.bias[members])
+        return torch.baddbmm(bias.to(inputs.dtype), inputs.expand(len(weight), -1, -1), weight.to(inputs.dtype))
+
+
+class Critics(nn.Module):
+    """The members share the convolutions over images, and nothing else."""
+
+    def __init__(
+        self, spaces: Spaces, network: NetworkSettings, members: int, layer_norm: bool, dtype: torch.dtype
+    ) -> None:
+        super().__init__()
+        self._layer_norm, self._dtype = layer_norm, dtype
+        self.encoder = Encoder(spaces, network, [], dtype if spaces.images else torch.float32)
+        # Discrete actions are outputs, continuous ones inputs.
+        action_inputs, outputs = (0, spaces.actions.width) if spaces.discrete else (spaces.actions.width, 1)
+        widths = [self.encoder.width + action_inputs, *network.hidden]
+        self.hidden = nn.ModuleList(_StackedLinear(members, *pair) for pair in pairwise(widths))
+        self.head = _StackedLinear(members, widths[-1], outputs)
+
+    def forward(self, inputs: Inputs, actions: Tensor | None = None, members: Tensor | None = None) -> Tensor:
+        """[members, B, 1] for the given continuous actions, or [members, B, actions] for all discrete ones."""
+        features = self.encoder(inputs)
+        hidden = (features if actions is None else torch.cat([features, actions], dim=1)).to(self._dtype)
+        for layer in self.hidden:
+            hidden = layer(hidden, members)
+            if self._layer_norm:
+                hidden = nn.functional.layer_norm(hidden, hidden.shape[-1:])
+            hidden = hidden.relu_()
+        return self.head(hidden.to(self.head.weight.dtype), members)

@@ -1,0 +1,91 @@
+"""The training loop: send weights, take a batch, update."""
+
+from dataclasses import dataclass, field, replace
+from time import perf_counter
+from typing import Any, Protocol
+
+import torch
+
+from mentee.core.errors import MenteeError
+from mentee.core.messages import Harvest, Weights
+from mentee.core.spaces import Arrays
+from mentee.learner.algorithm import Algorithm, Stats
+from mentee.learner.progress import Progress
+
+
+class Source(Protocol):
+    def take(self, weights: Weights) -> Harvest:
+        """The next batch. Whatever is collected from now on uses these weights."""
+
+
+@dataclass
+class Report:
+    """On one stretch of training."""
+
+    progress: Progress
+    reason_to_stop: str | None
+    measures: dict[str, float]  # as they last stood: losses, updates and the like
+    lag: int = 0  # the most in this stretch
+    seconds: dict[str, float] = field(default_factory=dict)  # by stage
+    faults: list[str] = field(default_factory=list)
+
+
+class Learner:
+    def __init__(self, algorithm: Algorithm[Any], source: Source, progress: Progress) -> None:
+        self.algorithm, self.progress = algorithm, progress
+        self._source = source
+        self._stop = algorithm.context.config.stop
+        self._stats: Stats = {}
+        self._clock_origin: float | None = None
+
+    def advance(self, seconds: float) -> Report:
+        """Train for about this long, or until the run should stop."""
+        progress, started = self.progress, perf_counter()
+        if self._clock_origin is None:
+            self._clock_origin = started - progress.seconds
+        account = Harvest()
+        while not progress.reason_to_stop(self._stop) and perf_counter() - started < seconds:
+            account.absorb(self._train_on_one_batch())
+            progress.seconds = perf_counter() - self._clock_origin
+        measures = {"updates": self.algorithm.updates} | {name: value.item() for name, value in self._stats.items()}
+        reason = progress.reason_to_stop(self._stop)
+        return Report(progress.model_copy(deep=True), reason, measures, account.lag, account.seconds, account.faults)
+
+    def state(self) -> Arrays:
+        return self._finite_copy(self.algorithm)
+
+    def _train_on_one_batch(self) -> Harvest:
+        algorithm, started = self.algorithm, perf_counter()
+        weights = Weights(algorithm.version, self._finite_copy(algorithm.policy))
+        copied = perf_counter()
+        harvest = self._source.take(weights)
+        taken = perf_counter()
+        if algorithm.settings.anneal:
+            algorithm.scale_rates(1 - self.progress.budget_spent(self._stop))
+        self.progress.absorb(harvest, self._stop.window)
+        for rollout in harvest.rollouts:
+            algorithm.shape_rewards.observe(rollout)
+        self._stats |= algorithm.learn(harvest.rollouts, self.progress.steps)
+        # Only now, so that the update saw its inputs as the actors did.
+        for rollout in harvest.rollouts:
+            algorithm.observe_states(rollout)
+        algorithm.version += 1
+        if algorithm.device.type == "cuda":
+            torch.cuda.current_stream().synchronize()
+        harvest.absorb(Harvest(seconds={"update": perf_counter() - taken, "transfer": copied - started}))
+        return replace(harvest, rollouts=[])
+
+    def _finite_copy(self, module: torch.nn.Module) -> Arrays:
+        """Nothing that is sent or saved gets past this."""
+        state = module.state_dict()
+        if (
+            not torch.stack([tensor.sum().float().to(self.algorithm.device) for tensor in state.values()])
+            .isfinite()
+            .all()
+        ):
+            name = next(name for name, tensor in state.items() if not tensor.sum().float().isfinite())
+            raise MenteeError(
+                f"Training diverged at step {self.progress.steps:,}: {name} became NaN or infinite, and was not saved. "
+                "Lower algo.rate, or set algo.rewards=normalised."
+            )
+        return {name: tensor.to("cpu", copy=True).numpy() for name, tensor in state.items()}

@@ -1,0 +1,106 @@
+"""The mathematics, as pure functions. Losses are minimised, and time runs along the first axis."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+@torch.no_grad()
+def vtrace(
+    rewards: Tensor,
+    discounts: Tensor,
+    continues: Tensor,
+    values: Tensor,
+    bootstraps: Tensor,
+    ratios: Tensor,
+    trace: float,
+) -> tuple[Tensor, Tensor]:
+    """Value targets and advantages by V-trace (Espeholt et al.), which is GAE where the ratios are 1. All are [T, N].
+
+    discounts: 0 after a termination, otherwise γ.
+    continues: whether row t + 1 is the next step of the same episode.
+    bootstraps: the value of the step's successor, read only where it does not continue.
+    ratios: the current policy's probability of each action over that of the policy that took it.
+    trace: GAE's λ.
+    """
+    clipped = ratios.clamp(max=1)
+    next_values = torch.where(continues, values.roll(-1, 0), bootstraps)
+    advantages = clipped * (rewards + discounts * next_values - values)
+    rows, decays = advantages.unbind(), (trace * discounts * continues * clipped).unbind()
+    for t in reversed(range(len(rows) - 1)):
+        rows[t].addcmul_(decays[t], rows[t + 1])
+    return values + advantages, advantages
+
+
+def standardise(values: Tensor) -> Tensor:
+    deviation, mean = torch.std_mean(values, correction=0)
+    return (values - mean) / (deviation + 1e-8)
+
+
+def policy_gradient_loss(log_probs: Tensor, weights: Tensor) -> Tensor:
+    return -(weights.detach() * log_probs).mean()
+
+
+def clipped_surrogate_loss(ratios: Tensor, advantages: Tensor, clip: float) -> Tensor:
+    """PPO's policy loss (Schulman et al.)."""
+    return -torch.minimum(ratios * advantages, ratios.clamp(1 - clip, 1 + clip) * advantages).mean()
+
+
+def value_loss(values: Tensor, targets: Tensor, old_values: Tensor | None = None, clip: float | None = None) -> Tensor:
+    """The squared error or, with `clip`, the larger of that and the error of values held near `old_values`."""
+    if clip is None or old_values is None:
+        return torch.nn.functional.mse_loss(values, targets)
+    held = values.clamp(old_values - clip, old_values + clip)
+    return torch.maximum((values - targets).square(), (held - targets).square()).mean()
+
+
+def adapt_kl_weight(weight: Tensor, kl: Tensor, target: float) -> Tensor:
+    return torch.where(kl > 1.5 * target, weight * 2, torch.where(kl < target / 1.5, weight / 2, weight))
+
+
+def window_sums(terms: Tensor, gamma: float, window: int) -> Tensor:
+    """For each t, the discounted sum of the `window` terms from t on, or of those that remain."""
+    time = torch.arange(len(terms), device=terms.device)
+    ahead = time - time[:, None]
+    return torch.where((ahead >= 0) & (ahead < window), gamma ** ahead.clamp(min=0).to(terms.dtype), 0) @ terms
+
+
+def window_bootstraps(values: Tensor, valid: Tensor, terminated: Tensor, gamma: float, window: int) -> Tensor:
+    """For each t of L, the discounted value of the state that its window ends in. `values` is [L + 1, B]."""
+    time = torch.arange(len(valid), device=valid.device)[:, None]
+    lengths = valid.sum(0, keepdim=True).long()
+    ends = torch.minimum(time + window, lengths)
+    discounts = gamma ** (ends - time).clamp(min=0).to(values.dtype)
+    return discounts * values.gather(0, ends) * (1 - terminated * (ends == lengths))
+
+
+def path_consistency_loss(
+    value_gaps: Tensor, soft_returns: Tensor, log_prob_sums: Tensor, valid: Tensor, value_weight: float, clip: float
+) -> tuple[Tensor, Tensor]:
+    """A loss whose gradient is PCL's update (Nachum et al.), and each window's inconsistency. All are [L, B].
+
+    value_gaps: the discounted value at a window's end, less the value at its start.
+    soft_returns: its discounted rewards, with the entropy and relative entropy terms.
+    log_prob_sums: its discounted log-probabilities.
+    """
+    inconsistency = (value_gaps + soft_returns).detach() * valid
+    direction = value_weight * value_gaps - log_prob_sums
+    return (inconsistency.clamp(-clip, clip) * direction).sum() / valid.sum(), inconsistency
+
+
+def trajectory_kl(returns: np.ndarray, penalty: float) -> float:
+    """How far Trust-PCL's next policy moves, over whole episodes, under this relative entropy penalty."""
+    weights = np.exp((returns - returns.max()) / penalty)
+    weights = weights[weights > 0] / weights.sum()
+    return float((weights * np.log(len(returns) * weights)).sum())
+
+
+def smallest_penalty(returns: np.ndarray, budget: float, floor: float, ceiling: float = 1000) -> float:
+    """The smallest penalty that keeps `trajectory_kl` within the budget. That falls as the penalty grows."""
+    low, high = floor, ceiling
+    while high > low * 1.001:
+        middle = math.sqrt(low * high)
+        low, high = (middle, high) if trajectory_kl(returns, middle) > budget else (low, middle)
+    return high

@@ -1,0 +1,40 @@
+"""How far a run has come, and whether that is far enough."""
+
+from pydantic import BaseModel
+
+from mentee.core.messages import Harvest
+from mentee.core.settings import StopSettings
+
+
+class Progress(BaseModel):
+    steps: int = 0
+    frames: int = 0
+    episodes: int = 0
+    seconds: float = 0
+    recent_scores: list[float] = []
+    next_episodes: dict[int, int] = {}  # by slot, so that a resumed run plays no seed twice
+
+    @property
+    def score(self) -> float | None:
+        return sum(self.recent_scores) / len(self.recent_scores) if self.recent_scores else None
+
+    def absorb(self, harvest: Harvest, window: int) -> None:
+        self.steps += harvest.steps
+        self.frames += harvest.frames
+        self.episodes += len(harvest.scores)
+        self.recent_scores = (self.recent_scores + harvest.scores)[-window:]
+        self.next_episodes |= harvest.next_episodes
+
+    def budget_spent(self, stop: StopSettings) -> float:
+        """The share of the step or time limit, whichever is nearer its end."""
+        return min(
+            1, max(self.steps / stop.steps if stop.steps else 0, self.seconds / stop.seconds if stop.seconds else 0)
+        )
+
+    def reason_to_stop(self, stop: StopSettings) -> str | None:
+        scores = self.recent_scores[-stop.window :]
+        if stop.score is not None and len(scores) == stop.window and sum(scores) / stop.window >= stop.score:
+            return "score"
+        if stop.steps and self.steps >= stop.steps:
+            return "steps"
+        return "seconds" if stop.seconds and self.seconds >= stop.seconds else None
