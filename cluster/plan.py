@@ -1,0 +1,73 @@
+"""What a team is asked to train, and how that is laid out on the hardware."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from mentee.core.errors import MenteeError
+from mentee.core.networks import is_large
+from mentee.core.policy import Blueprint
+from mentee.core.settings import Config
+from mentee.learner.algorithms import ALGORITHMS
+from mentee.learner.checkpoint import CheckpointFolder
+from mentee.replay.chunks import Chunk
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    folder: Path
+    config: Config
+    blueprint: Blueprint
+    demonstrations: list[Chunk]
+    checkpoints: CheckpointFolder
+    announce: Callable[[str], None]
+
+    @property
+    def off_policy(self) -> bool:
+        return ALGORITHMS[self.config.algo.name].off_policy
+
+    @property
+    def needs_store(self) -> bool:
+        return self.off_policy or bool(self.demonstrations) or self.config.replay.url is not None
+
+
+class Layout(NamedTuple):
+    device: str
+    threads: int
+    actors: int
+
+
+def lay_out(config: Config, blueprint: Blueprint, cores: int, gpus: int, shared_cores: bool = True) -> Layout:
+    """Fill in what the config leaves to the hardware. `shared_cores`: whether the learner's cores are the actors'."""
+    large = is_large(blueprint.spaces, blueprint.network)
+    device = config.learner.device
+    if device == "auto":
+        device = "cuda" if gpus and large else "cpu"
+    if device == "cuda" and not gpus:
+        raise MenteeError("learner.device=cuda needs 1 GPU, and PyTorch sees none. Set learner.device=cpu or auto.")
+    actors = config.actors.count
+    if actors is None:
+        # A learner on a GPU works while the actors do, and keeps a core for itself.
+        free = max(1, min(config.env.count, cores - (device == "cuda" or not shared_cores)))
+        # Fewer actors do as well if the busiest would hold no more slots.
+        actors = math.ceil(config.env.count / math.ceil(config.env.count / free))
+    taking_turns = not actors or (shared_cores and not policy_lag(config, actors, device))
+    spare = cores if taking_turns else max(1, cores - actors)
+    threads = config.learner.threads or (min(spare, 8) if large and device == "cpu" else 1)
+    return Layout(device, threads, actors)
+
+
+def policy_lag(config: Config, actors: int, device: str) -> int:
+    """Unless it is set: lock-step on a CPU, pipelined on a GPU, and as much as it takes to keep extra actors busy."""
+    lag, width = config.actors.lag, config.env.count
+    if lag == 0 and actors > width:
+        raise MenteeError(
+            f"{actors} actors cannot share {width} environments in lock-step, where more environments would change "
+            "the batch. Raise env.count, or allow actors.lag."
+        )
+    if lag is not None:
+        return lag
+    return math.ceil(actors / width) if actors > width else int(device == "cuda" and actors > 0)

@@ -1,0 +1,125 @@
+"""Starts a private Ray, or joins a cluster."""
+
+import functools
+import json
+import logging
+import os
+import secrets
+import site
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from mentee.cluster.plan import Plan, lay_out
+from mentee.core.devices import free_memory, usable_cores
+from mentee.core.errors import MenteeError
+from mentee.core.files import write_atomically
+
+ACCESS_FILE = "ray.json"
+_BYTES_PER_ACTOR = 250e6
+
+
+class Session(NamedTuple):
+    private: bool  # whether this run started Ray, and so has this machine to itself
+
+
+@contextmanager
+def ray_session(plan: Plan, address: str | None) -> Iterator[Session]:
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        yield Session(private=False)
+    elif address := address or os.environ.get("RAY_ADDRESS"):
+        with _joined(plan, address):
+            yield Session(private=False)
+    else:
+        with _private(plan):
+            yield Session(private=True)
+
+
+@contextmanager
+def _joined(plan: Plan, address: str) -> Iterator[None]:
+    import ray
+
+    try:
+        context = ray.init(address, namespace=plan.name, logging_level=logging.ERROR)
+    except (ConnectionError, ray.exceptions.AuthenticationError) as error:
+        raise MenteeError(f"Cannot join the Ray cluster at {address}. Check --address. ({error})") from None
+    try:
+        if context.dashboard_url:
+            plan.announce(f"Ray dashboard: http://{context.dashboard_url}")
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def _private(plan: Plan) -> Iterator[None]:
+    """On loopback only, behind a token of its own, and leaving nothing in the user's home."""
+    _check_that_it_fits(plan)
+    settings = {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": _token(),
+    }
+    with ExitStack() as stack:
+        stack.enter_context(_environment(settings))
+        import ray
+        from ray._private import ray_constants
+
+        # Read when Ray is imported, which the user's program may have done already.
+        stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
+        ray_constants.ENABLE_RAY_CLUSTER = False
+        # Unless it finds this file in its home, Ray asks the cloud providers' metadata addresses where it is.
+        home = stack.enter_context(tempfile.TemporaryDirectory(prefix="mentee-ray-"))
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        options: dict[str, Any] = {
+            "namespace": plan.name,
+            "num_cpus": usable_cores(),
+            "num_gpus": torch.cuda.device_count(),
+            "logging_level": logging.ERROR,
+            "runtime_env": {"env_vars": {"HOME": str(Path.home())}},
+        }
+        stack.callback(ray.shutdown)
+        # Packages installed with `pip install --user` are found through the home folder.
+        with _environment({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}):
+            context = ray.init("local", **options)
+        access = plan.folder / ACCESS_FILE
+        details = {"address": ray.get_runtime_context().gcs_address, "token": _token()}
+        write_atomically(access, json.dumps(details).encode(), mode=0o600)
+        stack.callback(access.unlink, missing_ok=True)
+        if context.dashboard_url:
+            plan.announce(f"Ray dashboard: http://{context.dashboard_url} (sign in with the token in {access})")
+        yield
+
+
+def _check_that_it_fits(plan: Plan) -> None:
+    actors = lay_out(plan.config, plan.blueprint, usable_cores(), torch.cuda.device_count()).actors
+    if (needed := actors * _BYTES_PER_ACTOR) > (free := free_memory()):
+        raise MenteeError(
+            f"{actors} actors need about {needed / 1e9:.0f} GB of memory, and this machine has {free / 1e9:.0f} GB "
+            "free. Lower actors.count, or use a cluster with --address."
+        )
+
+
+@functools.cache
+def _token() -> str:
+    # Ray reads its token once for each process, so every run in this one must use the same.
+    return os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32)
+
+
+@contextmanager
+def _environment(variables: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            os.environ.pop(name, None)
+        os.environ.update(before)

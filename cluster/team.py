@@ -1,0 +1,36 @@
+"""A run's learner, actors and replay service, as its driver sees them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Protocol
+
+from mentee.cluster.plan import Layout, Plan
+from mentee.cluster.trainer import Snapshot
+from mentee.learner.learner import Report
+
+
+class Team(Protocol):
+    layout: Layout
+
+    def advance(self, seconds: float) -> Report: ...
+
+    def snapshot(self) -> Snapshot: ...
+
+
+@contextmanager
+def assemble(plan: Plan, address: str | None) -> Iterator[Team]:
+    """Everything that the team starts has ended when this is left."""
+    if plan.config.actors.count == 0:
+        from mentee.cluster.local_team import local_team
+
+        with local_team(plan) as team:
+            yield team
+    else:
+        # Importing Ray is a good part of a small run's start-up, and it must see `runtime`'s settings first.
+        from mentee.cluster.runtime import ray_session
+
+        with ray_session(plan, address) as session:
+            from mentee.cluster.ray_team import ray_team
+
+            with ray_team(plan, session) as team:
+                yield team

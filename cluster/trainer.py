@@ -1,0 +1,105 @@
+"""What runs in the learner actor: an algorithm, fed by the pipeline and by caches of the store."""
+
+from time import perf_counter
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from mentee.cluster.pipeline import Crew, Pipeline
+from mentee.cluster.plan import Layout, policy_lag
+from mentee.core.errors import MenteeError
+from mentee.core.messages import Harvest, Weights
+from mentee.core.seeds import Purpose, derive_seed
+from mentee.core.settings import Config
+from mentee.core.spaces import Arrays, Spaces
+from mentee.learner.algorithm import Context
+from mentee.learner.algorithms import ALGORITHMS
+from mentee.learner.checkpoint import Checkpoint
+from mentee.learner.learner import Learner, Report
+from mentee.learner.progress import Progress
+from mentee.replay.cache import ReplayCache
+from mentee.replay.chunks import Chunk
+from mentee.replay.store import ChunkStore
+from mentee.replay.tails import ExperienceTail, ExpertTail
+
+
+class Snapshot(NamedTuple):
+    progress: Progress
+    state: Arrays
+    new_chunks: list[Chunk]
+
+
+class Trainer:
+    def __repr__(self) -> str:
+        return "learner"
+
+    def start(
+        self, config: Config, spaces: Spaces, layout: Layout, store: ChunkStore | None, checkpoint: Checkpoint | None
+    ) -> None:
+        """Not the constructor, whose errors Ray would report as an actor's death."""
+        self._config, self._device = config, layout.device
+        progress = checkpoint.manifest.progress if checkpoint else Progress()
+        seed = derive_seed(config.seed, Purpose.LEARNER, progress.steps)
+        device, rng = torch.device(layout.device), np.random.default_rng(seed)
+        _configure_torch(layout.threads, seed)
+        algorithm_class = ALGORITHMS[config.algo.name]
+        self._expert = self._experience = None
+        if store and config.expert.demos:
+            self._expert = ExpertTail(
+                store, ReplayCache(config.expert.cache, spaces, config.algo, device, rng, "expert.cache")
+            )
+        if store and algorithm_class.off_policy:
+            self._experience = ExperienceTail(
+                store, ReplayCache(config.replay.capacity, spaces, config.algo, device, rng)
+            )
+            self._experience.refill(max(checkpoint.manifest.replay_ends, default=0) if checkpoint else 0)
+        caches = [tail.cache if tail else None for tail in (self._expert, self._experience)]
+        algorithm = algorithm_class(Context(config, spaces, device, rng, *caches))
+        for game in self._expert.fill() if self._expert else []:
+            algorithm.observe_states(game)
+        if checkpoint:
+            _restore(algorithm, checkpoint.state)
+        self._pipeline = Pipeline(config.env.count)
+        self._learner = Learner(algorithm, self, progress)
+
+    def deal(self, crew: Crew, actors: int) -> None:
+        lag = policy_lag(self._config, actors, self._device)
+        torch.backends.cudnn.deterministic = lag == 0
+        self._pipeline.deal(crew, lag, self._learner.progress.next_episodes)
+
+    def advance(self, seconds: float) -> Report:
+        report = self._learner.advance(seconds)
+        for name, tail in (("expert_steps", self._expert), ("replay_steps", self._experience)):
+            if tail:
+                report.measures[name] = tail.cache.steps
+        return report
+
+    def snapshot(self) -> Snapshot:
+        state = self._learner.state()
+        return Snapshot(self._learner.progress, state, self._experience.hand_over_unsaved() if self._experience else [])
+
+    def take(self, weights: Weights) -> Harvest:
+        harvest = self._pipeline.take(weights)
+        started = perf_counter()
+        if self._expert:
+            self._expert.pull()
+        if self._experience:
+            harvest.rollouts = self._experience.pull()
+        harvest.seconds["transfer"] += perf_counter() - started
+        return harvest
+
+
+def _configure_torch(threads: int, seed: int) -> None:
+    torch.set_num_threads(threads)
+    torch.manual_seed(seed)
+    # Adam's moments decay into denormal numbers, on which a CPU is many times slower.
+    torch.set_flush_denormal(True)
+
+
+def _restore(algorithm: torch.nn.Module, state: Arrays) -> None:
+    try:
+        algorithm.load_state_dict({name: torch.from_numpy(array.copy()) for name, array in state.items()})
+    except RuntimeError as error:
+        detail = str(error).splitlines()[1].strip()[:200]
+        raise MenteeError(f"The checkpoint does not fit these settings. Resume without them. ({detail})") from None

@@ -1,0 +1,128 @@
+"""The command line. Each command imports what it needs, so that `--help` is instant."""
+
+import gc
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import mentee
+from mentee.core.errors import MenteeError
+
+if TYPE_CHECKING:
+    from mentee.training import Result
+
+app = typer.Typer(
+    help="Reinforcement learning from demonstrations and experience, on one machine or a Ray cluster.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+demos = typer.Typer(help="Look at demonstrations, and make them.", no_args_is_help=True)
+app.add_typer(demos, name="demos")
+
+Recipe = Annotated[str, typer.Argument(help="A bundled recipe, a YAML file, or a Gymnasium id (module:Id too).")]
+Run = Annotated[str, typer.Argument(help="The run's folder.")]
+Overrides = Annotated[
+    list[str] | None, typer.Argument(help="Settings, such as algo.name=acktr.", metavar="[KEY=VALUE]...")
+]
+Address = Annotated[str | None, typer.Option(help="A running Ray cluster. By default the run starts its own Ray.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+_SIGNAL_STATUSES = {"interrupted": 130, "terminated": 143}
+
+
+@app.command()
+def train(
+    recipe: Recipe,
+    overrides: Overrides = None,
+    run_dir: Annotated[str | None, typer.Option(help="By default a new folder under runs/.")] = None,
+    address: Address = None,
+) -> None:
+    """Train an agent."""
+    _exit_with(mentee.train(recipe, *overrides or [], run_dir=run_dir, address=address))
+
+
+@app.command()
+def resume(run: Run, overrides: Overrides = None, address: Address = None) -> None:
+    """Go on from a run's last checkpoint."""
+    _exit_with(mentee.resume(run, *overrides or [], address=address))
+
+
+@app.command("eval")
+def evaluate(
+    run: Run,
+    overrides: Overrides = None,
+    episodes: Annotated[int, typer.Option(help="Whole games to play.")] = 100,
+    as_json: AsJson = False,
+) -> None:
+    """Score a run's last checkpoint."""
+    result = mentee.evaluate(run, *overrides or [], episodes=episodes)
+    scores, sticky = result["scores"], "" if result["sticky"] is None else f", sticky actions {result['sticky']:g}"
+    print(
+        json.dumps(result)
+        if as_json
+        else f"Mean score {result['mean']:,.2f} over {len(scores)} games of {result['env']}, "
+        f"from {min(scores):,.2f} to {max(scores):,.2f} ({result['mode']} actions{sticky})."
+    )
+
+
+@app.command()
+def recipes() -> None:
+    """List the bundled recipes."""
+    from mentee.recipes import bundled
+
+    for name, text in bundled().items():
+        print(f"{name:<24} {text.splitlines()[0].removeprefix('# ')}")
+
+
+@demos.command()
+def info(
+    file: Annotated[Path, typer.Argument(help="A demonstration file, or a folder of them.")],
+    env: Annotated[str | None, typer.Option(help="Also say whether it fits this environment's defaults.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show a file's games. An action log is played, and its scores are checked."""
+    from mentee.demonstrations import inspect
+
+    facts = inspect(file, env)
+    if as_json:
+        return print(json.dumps(facts))
+    for number, (steps, score) in enumerate(zip(facts["steps"], facts["scores"], strict=True), 1):
+        print(f"Game {number}: {steps:,} steps, {'no rewards' if score is None else f'score {score:,g}'}")
+    return print("\n".join(facts["misfits"]) or f"It fits {env}.") if env else None
+
+
+@demos.command()
+def generate(
+    recipe: Recipe,
+    file: Annotated[Path, typer.Argument(help="A new .json action log, or a new .npz file.")],
+    overrides: Overrides = None,
+    episodes: Annotated[int | None, typer.Option(help="Short for expert.episodes.")] = None,
+) -> None:
+    """Make demonstrations with the scripted expert for a recipe's environment."""
+    from mentee.config import resolve
+    from mentee.demonstrations import generate_file
+    from mentee.recipes import read_overrides, read_recipe
+
+    count = [] if episodes is None else [f"expert.episodes={episodes}"]
+    config, blueprint = resolve(read_recipe(recipe), read_overrides([*(overrides or []), *count]))
+    log = generate_file(config, blueprint.spaces, file.expanduser())
+    print(f"Wrote {len(log.games)} games, {sum(len(game.actions) for game in log.games):,} steps in all, to {file}.")
+
+
+def _exit_with(result: "Result") -> None:
+    raise typer.Exit(_SIGNAL_STATUSES.get(result.summary["reason"], 0))
+
+
+def main() -> None:
+    # PyTorch's import leaves a great many objects, which frequent collections would go through again and again.
+    gc.set_threshold(100_000)
+    try:
+        app(prog_name="mentee")
+    except MenteeError as error:
+        sys.exit(f"Error: {error}")
+    finally:
+        gc.freeze()

@@ -1,0 +1,91 @@
+"""Loads a run's demonstrations, and serves the `demos` commands."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mentee.actors.catalogue import describe
+from mentee.actors.generators import GENERATORS, generate
+from mentee.actors.playback import render, replay_scores
+from mentee.core.action_log import ActionLog
+from mentee.core.errors import MenteeError, nearest
+from mentee.core.files import write_atomically
+from mentee.core.rollout import Rollout, returns_to_go
+from mentee.core.settings import Config, EnvSettings
+from mentee.core.spaces import Spaces
+from mentee.replay.chunks import Chunk, pack
+from mentee.replay.files import SUFFIXES, blaming, find_files, open_file, read_games
+from mentee.replay.npz import npz_bytes
+
+
+def load_demonstrations(config: Config, spaces: Spaces, off_policy: bool) -> list[Chunk]:
+    """One chunk for each game. Only one game at a time is held uncompressed."""
+    chunks = []
+    for source in config.expert.demos:
+        for game in _games(source, config, spaces):
+            if objection := _objection(game, config, off_policy):
+                raise MenteeError(f"expert.demos: a game in {source} {objection}.")
+            chunks.append(pack(game))
+    return chunks
+
+
+def inspect(path: Path, env_id: str | None) -> dict[str, Any]:
+    """Each game's steps and score and, given an environment, why the file does not fit it, if it does not."""
+    games: list[tuple[int, float]] = []
+    misfits = []
+    for file in find_files(path.expanduser()):
+        with blaming(file):
+            content = open_file(file)
+            games += replay_scores(content, env_id) if isinstance(content, ActionLog) else content.scores()
+        if env_id:
+            settings, spaces, _ = describe(EnvSettings(id=env_id))
+            try:
+                next(read_games(file, settings, spaces, render))
+            except MenteeError as error:
+                misfits.append(str(error))
+    scores = [None if np.isnan(score) else score for _, score in games]
+    return {"episodes": len(games), "steps": [steps for steps, _ in games], "scores": scores, "misfits": misfits}
+
+
+def generate_file(config: Config, spaces: Spaces, path: Path) -> ActionLog:
+    if path.suffix.lower() not in SUFFIXES:
+        raise MenteeError(f"{path}: name a .json file for an action log, or an .npz file for plain arrays.")
+    if path.exists():
+        raise MenteeError(f"{path} exists already. Choose another name, or remove it.")
+    playing = [name for name, (playable, _) in GENERATORS.items() if config.env.id.startswith(playable)]
+    if not playing:
+        raise MenteeError(f"No generator plays {config.env.id}. There are {', '.join(GENERATORS)}.")
+    log = generate(playing[0], config.env, config.expert.episodes, config.seed)
+    as_log = path.suffix.lower() == ".json"
+    write_atomically(
+        path, log.model_dump_json().encode() if as_log else npz_bytes(render(log, log.env), log.env, spaces)
+    )
+    return log
+
+
+def _games(source: str, config: Config, spaces: Spaces) -> Iterator[Rollout]:
+    path = Path(source)
+    if source in GENERATORS:
+        yield from render(generate(source, config.env, config.expert.episodes, config.seed), config.env)
+    elif path.exists():
+        for file in find_files(path):
+            yield from read_games(file, config.env, spaces, render)
+    else:
+        hint = nearest(path.name, [*GENERATORS, *(file.name for file in path.parent.glob("*"))])
+        raise MenteeError(f"expert.demos: there is no file, folder or generator {source}.{hint}")
+
+
+def _objection(game: Rollout, config: Config, off_policy: bool) -> str | None:
+    expert = config.expert
+    if game.steps > expert.cache // 2:
+        return f"has {game.steps:,} steps; raise expert.cache to twice that"
+    if np.isnan(game.rewards).any():
+        if expert.advantage != "simple":
+            return "has no rewards; set expert.advantage=simple"
+        if off_policy and expert.share:
+            return "has no rewards, so it cannot be replayed; set expert.share=0 and expert.weight=1 to imitate it"
+    elif expert.advantage == "reward" and returns_to_go(game.rewards, game.ended, config.algo.gamma).min() < 0:
+        return "has negative returns, with which expert.advantage=reward pushes away from the expert; use simple"
+    return None

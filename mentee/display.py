@@ -1,0 +1,54 @@
+"""What a run shows while it trains: a live bar on a terminal, and plain lines elsewhere."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+
+class Display:
+    """Plain lines."""
+
+    def __init__(self, quiet: bool = False) -> None:
+        self._quiet = quiet
+
+    def say(self, text: str) -> None:
+        if not self._quiet:
+            print(text, flush=True)
+
+    def show(self, row: dict[str, Any], spent: float) -> None:
+        """`spent` is the share of the run's steps or time that has gone."""
+        self.say(describe_row(row))
+
+
+class _LiveDisplay(Display):
+    def __init__(self) -> None:
+        from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+        super().__init__()
+        self.bar = Progress(BarColumn(16), TaskProgressColumn(), TextColumn("{task.description}", markup=False))
+        self._task = self.bar.add_task("starting", total=None)
+
+    def say(self, text: str) -> None:
+        self.bar.console.print(text, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+    def show(self, row: dict[str, Any], spent: float) -> None:
+        self.bar.update(self._task, description=describe_row(row), completed=spent, total=1 if spent else None)
+
+
+@contextmanager
+def open_display(quiet: bool) -> Iterator[Display]:
+    if quiet or not sys.stdout.isatty():
+        yield Display(quiet)
+        return
+    display = _LiveDisplay()
+    with display.bar:
+        yield display
+
+
+def describe_row(row: dict[str, Any]) -> str:
+    score = "-" if row["score"] is None else f"{row['score']:,.2f}"
+    text = (
+        f"{row['steps']:>9,} steps  {row['seconds']:>5,.0f} s  {row['steps_per_second']:>6,.0f} steps/s  score {score}"
+    )
+    return text if row.get("expert_accuracy") is None else f"{text}  expert {row['expert_accuracy']:.0%}"

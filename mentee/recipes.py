@@ -1,0 +1,106 @@
+"""Reads settings as users write them: recipes, YAML files and key=value overrides."""
+
+from collections.abc import Iterable, Mapping
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from mentee.core.errors import MenteeError
+
+Tree = dict[str, Any]
+Override = str | Mapping[str, Any]
+
+_LARGEST_FILE_BYTES = 2**20
+_DEEPEST_NESTING = 16
+# Their values are text even where YAML would read a number, a date or a comment.
+_TEXT_KEYS = ("env.id", "replay.url", "expert.demos")
+
+
+def bundled() -> dict[str, str]:
+    """The text of each bundled recipe, by name."""
+    recipes = [file for file in files("mentee.configs").iterdir() if file.name.endswith(".yaml")]
+    return dict(sorted((file.name.removesuffix(".yaml"), file.read_text("utf-8")) for file in recipes))
+
+
+def read_recipe(recipe: str | Path) -> Tree:
+    """A bundled recipe, a YAML file, or else an environment's id."""
+    if text := bundled().get(str(recipe)):
+        return nest(_parse(text, str(recipe)))
+    path = Path(recipe).expanduser()
+    if isinstance(recipe, Path) or path.suffix.lower() in (".yaml", ".yml") or path.is_file():
+        return read_file(path)
+    return {"env": {"id": recipe}}
+
+
+def read_file(path: Path) -> Tree:
+    try:
+        if path.stat().st_size > _LARGEST_FILE_BYTES:
+            raise MenteeError(f"{path} is over the limit of 1 MB for a recipe.")
+        content = _parse(path.read_bytes(), str(path))
+    except OSError as error:
+        raise MenteeError(f"Cannot read {path}: {error.strerror}. `mentee recipes` lists the bundled ones.") from None
+    if not isinstance(content, dict):
+        raise MenteeError(f"{path} should hold settings, such as `env: {{id: CartPole-v1}}`.")
+    return nest(content)
+
+
+def read_overrides(overrides: Iterable[Override]) -> Tree:
+    return merge(*(nest(_parse_override(item) if isinstance(item, str) else item) for item in overrides))
+
+
+def nest(settings: Mapping[Any, Any]) -> Tree:
+    """Dotted keys as nested ones."""
+    trees = []
+    for key, value in settings.items():
+        tree: Any = nest(value) if isinstance(value, Mapping) else value
+        for part in reversed(str(key).split(".")):
+            tree = {part: tree}
+        trees.append(tree)
+    return merge(*trees)
+
+
+def merge(*trees: Tree) -> Tree:
+    """Later ones win."""
+    merged: Tree = {}
+    for tree in trees:
+        for key, value in tree.items():
+            both_nest = isinstance(value, dict) and isinstance(merged.get(key), dict)
+            merged[key] = merge(merged[key], value) if both_nest else value
+    return merged
+
+
+def _parse_override(text: str) -> Tree:
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not equals or not key:
+        raise MenteeError("Write each setting as key=value, with no spaces around the sign, such as stop.steps=1e6.")
+    return {key: value if key in _TEXT_KEYS and value[:1] not in "[" and value != "null" else _parse(value, key)}
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a key that is given twice, of which YAML would silently keep the last."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def _parse(text: str | bytes, source: str) -> Any:
+    try:
+        depth = 0
+        for event in yaml.parse(text, _Loader):
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if depth > _DEEPEST_NESTING or isinstance(event, yaml.AliasEvent):
+                raise MenteeError(f"{source}: settings may nest {_DEEPEST_NESTING} deep, and may not use YAML aliases.")
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        # The message would quote the line, which may hold a password.
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise MenteeError(f"{source}, line {line}, is not valid YAML: {error.problem}.") from None
+    except yaml.YAMLError:
+        raise MenteeError(f"{source} is not text in UTF-8. Save it again as UTF-8.") from None

@@ -1,0 +1,107 @@
+"""`train` and `resume`."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mentee.cluster.plan import Plan
+from mentee.cluster.team import assemble
+from mentee.config import Resolved, resolve
+from mentee.core.errors import MenteeError
+from mentee.core.settings import Config
+from mentee.demonstrations import load_demonstrations
+from mentee.display import describe_row, open_display
+from mentee.driver import Driver
+from mentee.learner.algorithms import ALGORITHMS
+from mentee.recipes import Override, read_overrides, read_recipe
+from mentee.run_folder import RunFolder
+
+# A checkpoint's weights and replay would mean something else under other values of these.
+_FIXED = {
+    "env": {"id", "kwargs", "frame_skip", "frame_stack", "size", "buttons"},
+    "algo": {"name", "rewards"},
+    "network": {"convolutions", "hidden", "activation", "bias", "shared", "normalise"},
+}
+
+
+@dataclass(frozen=True)
+class Result:
+    """A finished run. It stands for its folder wherever one is asked for."""
+
+    path: Path
+    summary: dict[str, Any]
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def train(
+    recipe: str | Path,
+    *overrides: Override,
+    run_dir: str | os.PathLike[str] | None = None,
+    address: str | None = None,
+    quiet: bool = False,
+) -> Result:
+    """Train from a bundled recipe, a YAML file or a Gymnasium id.
+
+    Overrides are written as on the command line, "stop.steps=1e6", or as mappings, {"stop.steps": 1e6}.
+    """
+    resolved = resolve(read_recipe(recipe), read_overrides(overrides))
+    folder = RunFolder.named_after(recipe) if run_dir is None else RunFolder(run_dir)
+    with folder.claimed(new=True):
+        return _run(resolved, folder, address, quiet)
+
+
+def resume(
+    run: str | os.PathLike[str], *overrides: Override, address: str | None = None, quiet: bool = False
+) -> Result:
+    """Go on from a run's last checkpoint."""
+    folder = RunFolder(run)
+    saved, changes = folder.read_config(), read_overrides(overrides)
+    for section, names in _FIXED.items():
+        changed = changes.get(section, {})
+        for name in names & changed.keys() if isinstance(changed, dict) else ():
+            if changed[name] != saved[section][name]:
+                raise MenteeError(f"{section}.{name} cannot change within a run. Start a new one with `mentee train`.")
+    resolved = resolve(saved, changes)
+    with folder.claimed(new=False):
+        return _run(resolved, folder, address, quiet)
+
+
+def _run(resolved: Resolved, folder: RunFolder, address: str | None, quiet: bool) -> Result:
+    config, blueprint = resolved
+    if address and config.actors.count == 0:
+        raise MenteeError("actors.count=0 runs without Ray, so --address has no use. Leave one of them out.")
+    if config.replay.url is not None and not address:
+        from mentee.replay.redis_store import RedisStore
+
+        RedisStore(config.replay.url).ping()
+    with open_display(quiet) as display:
+        demonstrations = load_demonstrations(config, blueprint.spaces, ALGORITHMS[config.algo.name].off_policy)
+        name = folder.path.resolve().name
+        plan = Plan(name, folder.path, config, blueprint, demonstrations, folder.checkpoints, display.say)
+        with assemble(plan, address) as team:
+            folder.write_config(config)
+            display.say(_opening_line(plan, team.layout.actors, team.layout.device))
+            summary = Driver(plan, team, folder, display).run()
+        display.say(f"{_closing_words(summary['reason'], config, folder)}\n{describe_row(summary)}")
+        if summary["steps_per_second"]:
+            display.say(f"Bottleneck: {summary['bottleneck']}.")
+    return Result(folder.path, summary)
+
+
+def _opening_line(plan: Plan, actors: int, device: str) -> str:
+    config, steps = plan.config, sum(chunk.steps for chunk in plan.demonstrations)
+    sticky = "" if config.env.sticky is None else f" (sticky actions {config.env.sticky:g})"
+    expert = f", {len(plan.demonstrations)} demonstrations of {steps:,} steps in all" if steps else ""
+    return (
+        f"Training {config.algo.name} on {config.env.id}{sticky} into {plan.folder}: {config.env.count} environments, "
+        f"{actors} actors, learner on {device}{expert}."
+    )
+
+
+def _closing_words(reason: str, config: Config, folder: RunFolder) -> str:
+    if hasattr(config.stop, reason):
+        return f"Reached stop.{reason}. To train on, raise or lift it: mentee resume {folder.path} stop.{reason}=null"
+    return f"{reason.capitalize()}, with a checkpoint. Go on with: mentee resume {folder.path}"
