@@ -16,27 +16,30 @@ from mentee.core.spaces import VECTOR, Arrays, Spaces
 
 
 class Collector:
-    def __init__(self, config: Config, spaces: Spaces, inference: Inference) -> None:
+    def __init__(self, config: Config, spaces: Spaces) -> None:
         self._config = config
         self._spaces = spaces
-        self._inference = inference
         self._slots: dict[int, Slot] = {}
         self._groups: list[tuple[Desk, list[Slot]]] = []
 
-    def hold(self, first_episodes: dict[int, int]) -> None:
+    def hold(self, first_episodes: dict[int, int], inference: Inference) -> None:
         """Hold exactly these slots. One that is new here starts at the given episode number; the others play on."""
-        if first_episodes.keys() == self._slots.keys():
-            return
+        self._inference = inference
+        stacks = {
+            slot.index: {name: array[row] for name, array in desk.states.items()}
+            for desk, group in self._groups
+            for row, slot in enumerate(group)
+        }
         for index in self._slots.keys() - first_episodes.keys():
             self._slots.pop(index).close()
         for index in first_episodes.keys() - self._slots.keys():
             self._slots[index] = Slot(self._config.env, self._config.seed, index, first_episodes[index])
         slots = (self._slots[index] for index in sorted(self._slots))
         self._groups = []
-        for desk in self._inference.desks(len(self._slots)) if self._slots else []:
+        for desk in inference.desks(len(self._slots)):
             group = list(islice(slots, len(next(iter(desk.states.values())))))
             for row, slot in enumerate(group):
-                show_frame(desk.states, row, slot.observation, first=True)
+                show_frame(desk.states, row, stacks.get(slot.index, slot.observation), first=True)
             self._groups.append((desk, group))
 
     @torch.inference_mode()
@@ -65,7 +68,8 @@ class Collector:
         return harvest
 
     def close(self) -> None:
-        self.hold({})
+        while self._slots:
+            self._slots.popitem()[1].close()
 
     def _check_finite(self, rollout: Rollout) -> None:
         vectors = [arrays.get(VECTOR, 0) for arrays in (rollout.observations, rollout.final_observations)]

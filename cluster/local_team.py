@@ -31,8 +31,8 @@ class LocalCrew:
     def __len__(self) -> int:
         return 1
 
-    def hold(self, first_episodes: list[dict[int, int]]) -> None:
-        self._worker.hold(first_episodes[0])
+    def hold(self, first_episodes: list[dict[int, int]], server: str | None) -> None:
+        self._worker.hold(first_episodes[0], server)
 
     def share(self, weights: Weights) -> Weights:
         return weights
@@ -72,7 +72,7 @@ def local_team(plan: Plan) -> Iterator[Team]:
                 plan.announce(EMBEDDED_NOTICE)
             stock(store, plan)
         checkpoint = plan.checkpoints.load() if plan.checkpoints.exists() else None
-        team.start(config, plan.blueprint.spaces, team.layout, store, checkpoint)
+        team.start(config, plan.blueprint, team.layout, store, checkpoint)
         worker = stack.enter_context(
             closing(Worker("actor", config, plan.blueprint, store if plan.off_policy else None))
         )

@@ -14,8 +14,8 @@ class Crew(Protocol):
 
     def __len__(self) -> int: ...
 
-    def hold(self, first_episodes: list[dict[int, int]]) -> None:
-        """Give each worker its slots."""
+    def hold(self, first_episodes: list[dict[int, int]], server: str | None) -> None:
+        """Give each worker its slots, and the address of any inference server."""
 
     def share(self, weights: Weights) -> Any:
         """The weights in the form that `request` takes."""
@@ -43,14 +43,14 @@ class Pipeline:
         self._width = width
         self._batches: deque[list[_Request]] = deque()
 
-    def deal(self, crew: Crew, lag: int, next_episodes: dict[int, int]) -> None:
+    def deal(self, crew: Crew, lag: int, next_episodes: dict[int, int], server: str | None = None) -> None:
         """Share the slots out among a new crew. Rollouts still in flight are given up."""
         self._batches.clear()
         hands = np.array_split(range(max(self._width, len(crew))), len(crew))
         self._crew, self._lag = crew, lag
         self._widths = [len(hand) for hand in hands]
         self._turns = list(range(len(crew)))
-        crew.hold([{slot: next_episodes.get(slot, 0) for slot in hand.tolist()} for hand in hands])
+        crew.hold([{slot: next_episodes.get(slot, 0) for slot in hand.tolist()} for hand in hands], server)
 
     def take(self, weights: Weights) -> Harvest:
         started = perf_counter()

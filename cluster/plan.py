@@ -38,6 +38,7 @@ class Layout(NamedTuple):
     device: str
     threads: int
     actors: int
+    batched: bool  # whether the learner infers for the actors on its node
 
 
 def lay_out(config: Config, blueprint: Blueprint, cores: int, gpus: int, shared_cores: bool = True) -> Layout:
@@ -57,7 +58,9 @@ def lay_out(config: Config, blueprint: Blueprint, cores: int, gpus: int, shared_
     taking_turns = not actors or (shared_cores and not policy_lag(config, actors, device))
     spare = cores if taking_turns else max(1, cores - actors)
     threads = config.learner.threads or (min(spare, 8) if large and device == "cpu" else 1)
-    return Layout(device, threads, actors)
+    suits_batching = device == "cuda" and bool(blueprint.spaces.images) and actors > 0
+    batched = suits_batching if config.actors.inference == "auto" else config.actors.inference == "batched"
+    return Layout(device, threads, actors, batched)
 
 
 def policy_lag(config: Config, actors: int, device: str) -> int:

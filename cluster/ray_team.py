@@ -41,7 +41,7 @@ class RayTeam:
         ]
         self._closable += workers
         checkpoint = plan.checkpoints.load() if plan.checkpoints.exists() else None
-        fetch(self._learner.start.remote(config, plan.blueprint.spaces, self.layout, store, checkpoint))
+        fetch(self._learner.start.remote(config, plan.blueprint, self.layout, store, checkpoint))
         fetch(self._learner.deal.remote(RayCrew(workers), len(workers)))
 
     def advance(self, seconds: float) -> Report:

@@ -28,8 +28,8 @@ class RayCrew:
     def __len__(self) -> int:
         return len(self._workers)
 
-    def hold(self, first_episodes: list[dict[int, int]]) -> None:
-        fetch([worker.hold.remote(hand) for worker, hand in zip(self._workers, first_episodes, strict=True)])
+    def hold(self, first_episodes: list[dict[int, int]], server: str | None) -> None:
+        fetch([worker.hold.remote(hand, server) for worker, hand in zip(self._workers, first_episodes, strict=True)])
 
     def share(self, weights: Weights) -> Any:
         return ray.put(weights)

@@ -6,13 +6,15 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from mentee.actors.batched_inference import InferenceServer
 from mentee.cluster.pipeline import Crew, Pipeline
 from mentee.cluster.plan import Layout, policy_lag
 from mentee.core.errors import MenteeError
 from mentee.core.messages import Harvest, Weights
+from mentee.core.policy import Blueprint
 from mentee.core.seeds import Purpose, derive_seed
 from mentee.core.settings import Config
-from mentee.core.spaces import Arrays, Spaces
+from mentee.core.spaces import Arrays
 from mentee.learner.algorithm import Context
 from mentee.learner.algorithms import ALGORITHMS
 from mentee.learner.checkpoint import Checkpoint
@@ -35,10 +37,15 @@ class Trainer:
         return "learner"
 
     def start(
-        self, config: Config, spaces: Spaces, layout: Layout, store: ChunkStore | None, checkpoint: Checkpoint | None
+        self,
+        config: Config,
+        blueprint: Blueprint,
+        layout: Layout,
+        store: ChunkStore | None,
+        checkpoint: Checkpoint | None,
     ) -> None:
         """Not the constructor, whose errors Ray would report as an actor's death."""
-        self._config, self._device = config, layout.device
+        self._config, self._device, spaces = config, layout.device, blueprint.spaces
         progress = checkpoint.manifest.progress if checkpoint else Progress()
         seed = derive_seed(config.seed, Purpose.LEARNER, progress.steps)
         device, rng = torch.device(layout.device), np.random.default_rng(seed)
@@ -60,13 +67,16 @@ class Trainer:
             algorithm.observe_states(game)
         if checkpoint:
             _restore(algorithm, checkpoint.state)
+        self._server = InferenceServer(blueprint, device, config.env.count) if layout.batched else None
         self._pipeline = Pipeline(config.env.count)
         self._learner = Learner(algorithm, self, progress)
 
     def deal(self, crew: Crew, actors: int) -> None:
         lag = policy_lag(self._config, actors, self._device)
         torch.backends.cudnn.deterministic = lag == 0
-        self._pipeline.deal(crew, lag, self._learner.progress.next_episodes)
+        self._pipeline.deal(
+            crew, lag, self._learner.progress.next_episodes, self._server.address if self._server else None
+        )
 
     def advance(self, seconds: float) -> Report:
         report = self._learner.advance(seconds)
@@ -80,6 +90,8 @@ class Trainer:
         return Snapshot(self._learner.progress, state, self._experience.hand_over_unsaved() if self._experience else [])
 
     def take(self, weights: Weights) -> Harvest:
+        if self._server:
+            self._server.load(weights)
         harvest = self._pipeline.take(weights)
         started = perf_counter()
         if self._expert:

@@ -11,7 +11,7 @@ from mentee.core.batches import map_tensors
 Result = TypeVar("Result")
 
 # Libraries allocate their workspaces on the first calls, which a capture does not allow.
-_EAGER_CALLS = 3
+EAGER_CALLS = 3
 
 
 def graphed(function: Callable[..., Result], device: torch.device) -> Callable[..., Result]:
@@ -41,9 +41,9 @@ class _Capture(Generic[Result]):
 
     def __call__(self, arguments: tuple[Any, ...]) -> Result:
         self._calls += 1
-        if self._calls <= _EAGER_CALLS:
+        if self._calls <= EAGER_CALLS:
             return self._run_eagerly(arguments)
-        if self._calls == _EAGER_CALLS + 1:
+        if self._calls == EAGER_CALLS + 1:
             self._arguments = map_tensors(Tensor.clone, arguments)
             # K-FAC decomposes its factors on another thread meanwhile.
             with torch.cuda.graph(self._graph, stream=self._stream, capture_error_mode="thread_local"):

@@ -108,6 +108,10 @@ class ActorSettings(Section):
     """CPUs reserved for each actor on a cluster. On a Ray that the run started, actors share the cores."""
     lag: Annotated[Whole, Field(le=1024)] | None = None
     """How many batches old the acting policy may be: 0 is lock-step, 1 pipelined, more is asynchronous."""
+    inference: Literal["auto", "local", "batched"] = "auto"
+    """`batched` has the learner's device act for all actors on its node. `auto` does so for images on a GPU."""
+    timeout: Positive = 60
+    """Seconds that an environment may take over one step or reset before its actor is replaced."""
 
 
 class LearnerSettings(Section):

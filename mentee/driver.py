@@ -62,8 +62,7 @@ class Driver:
                 self._save()
 
     def _save(self) -> None:
-        progress, state, chunks = self._team.snapshot()
-        self._folder.checkpoints.save(self._plan.blueprint, progress, state, chunks, self._plan.config.replay.capacity)
+        self._folder.write_checkpoint(self._plan, self._team.snapshot())
 
     def _save_what_is_left(self) -> None:
         # The error in hand is the one to report, whatever stops this.

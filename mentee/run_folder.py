@@ -13,6 +13,8 @@ from typing import Any, Self
 
 import yaml
 
+from mentee.cluster.plan import Plan
+from mentee.cluster.trainer import Snapshot
 from mentee.core.errors import MenteeError
 from mentee.core.files import write_atomically
 from mentee.core.settings import Config
@@ -79,6 +81,9 @@ class RunFolder:
         if config.replay.url:
             tree["replay"]["url"] = without_password(config.replay.url)
         write_atomically(self.config, yaml.safe_dump(tree, sort_keys=False, allow_unicode=True).encode())
+
+    def write_checkpoint(self, plan: Plan, snapshot: Snapshot) -> None:
+        self.checkpoints.save(plan.blueprint, *snapshot, plan.config.replay.capacity)
 
     def write_summary(self, summary: dict[str, Any]) -> None:
         write_atomically(self.summary, json.dumps({"format_version": FORMAT_VERSION} | summary, indent=2).encode())

@@ -38,7 +38,9 @@ class PrivateRedis:
             url = f"redis://:{password}@{host}:{port}"
         # Settings go through a pipe, where no process list shows the password. In a session of its own, the server
         # outlives a Ctrl-C until the checkpoint is written.
-        self._process = subprocess.Popen([program, "-"], stdin=subprocess.PIPE, text=True, start_new_session=True)
+        self._process = subprocess.Popen(
+            [program, "-"], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True, start_new_session=True
+        )
         self._janitor = Janitor(self._process.pid, [folder])
         assert self._process.stdin
         with self._process.stdin as pipe:

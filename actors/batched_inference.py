@@ -1,0 +1,184 @@
+"""Inference for all of a node's actors at once, on the learner's device.
+
+Each group of environments shares a block of memory with the server, and a socket on which one byte says "ready".
+"""
+
+import mmap
+import os
+import selectors
+import socket
+import tempfile
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mentee.actors.inference import Answer, Desk
+from mentee.core.batches import Inputs
+from mentee.core.devices import upload
+from mentee.core.graphs import EAGER_CALLS, graphed
+from mentee.core.janitor import Janitor
+from mentee.core.messages import Weights
+from mentee.core.policy import Blueprint, Policy
+from mentee.core.spaces import Arrays
+
+_READY = b"."
+_NOISE = "noise"
+
+
+def _empty_questions(blueprint: Blueprint, rows: int) -> Arrays:
+    spaces = blueprint.spaces
+    return spaces.empty_observations(rows, spaces.stack) | {_NOISE: np.zeros((rows, spaces.actions.width), np.float32)}
+
+
+class _Block:
+    """A group's shared memory. Each row of `answers` is a log-probability, a value, and then the action."""
+
+    def __init__(self, blueprint: Blueprint, rows: int, descriptor: int) -> None:
+        self.rows = rows
+        answers = np.zeros((rows, 2 + blueprint.spaces.actions.empty(1).size), np.float32)
+        layout = {"answers": answers} | _empty_questions(blueprint, rows)
+        starts = np.cumsum([0, *(-(-array.nbytes // 64) * 64 for array in layout.values())]).tolist()
+        os.ftruncate(descriptor, starts[-1])
+        memory = mmap.mmap(descriptor, starts[-1])
+        self.questions: Arrays = {
+            name: np.ndarray(array.shape, array.dtype, memory, start)
+            for (name, array), start in zip(layout.items(), starts, strict=False)
+        }
+        self.answers = self.questions.pop("answers")
+
+
+class BatchedInference:
+    """An actor's side. Two groups take turns, so that one emulates while the other's question is answered."""
+
+    def __init__(self, blueprint: Blueprint, address: str) -> None:
+        self._blueprint, self._address = blueprint, address
+
+    def desks(self, environments: int) -> list[Desk]:
+        halves = (environments - environments // 2, environments // 2)
+        return [_SharedDesk(self._blueprint, rows, self._address) for rows in halves if rows]
+
+    def load(self, weights: Weights) -> None:
+        """The server has these weights already, or newer ones."""
+
+
+class _SharedDesk:
+    def __init__(self, blueprint: Blueprint, rows: int, address: str) -> None:
+        self._blueprint = blueprint
+        self._socket = socket.socket(socket.AF_UNIX)
+        self._socket.connect(address)
+        with tempfile.TemporaryFile(dir="/dev/shm" if Path("/dev/shm").is_dir() else None) as memory:
+            self._block = _Block(blueprint, rows, memory.fileno())
+            socket.send_fds(self._socket, [rows.to_bytes(4)], [memory.fileno()])
+        self.states = {name: array for name, array in self._block.questions.items() if name != _NOISE}
+
+    def ask(self, noise: np.ndarray) -> None:
+        self._block.questions[_NOISE][:] = noise
+        self._socket.send(_READY)
+
+    def answer(self) -> Answer:
+        if not self._socket.recv(1):
+            raise ConnectionError("The learner's inference server has gone.")
+        answers = self._block.answers
+        actions = answers[:, 2].astype(np.int64) if self._blueprint.spaces.discrete else answers[:, 2:]
+        return Answer(actions, answers[:, 0], answers[:, 1] if self._blueprint.value_head else None)
+
+
+class InferenceServer:
+    """A thread of the learner's process: two processes would take turns on the GPU, and actors would wait."""
+
+    def __init__(self, blueprint: Blueprint, device: torch.device, rows: int) -> None:
+        self._blueprint, self._device, self._rows = blueprint, device, rows
+        self._policy = Policy.for_acting(blueprint, device)
+        self._state = self._policy.state_dict()
+        self._newest: list[Tensor] | None = None
+        on_gpu = device.type == "cuda"
+        self._stream = torch.cuda.Stream(priority=-1) if on_gpu else None
+        empty = {name: torch.from_numpy(array) for name, array in _empty_questions(blueprint, rows).items()}
+        self._staged = {name: tensor.pin_memory() if on_gpu else tensor for name, tensor in empty.items()}
+        self._questions = {name: tensor.to(device, copy=True) for name, tensor in empty.items()}
+        self._decide = graphed(self._answers, device)
+        # Captured now, since two threads cannot capture at once.
+        for _ in range(EAGER_CALLS + 1):
+            self._decide(self._questions)
+        folder = tempfile.mkdtemp(prefix="mentee-inference-", dir="/tmp")
+        self._janitor = Janitor(None, [folder])
+        self.address = f"{folder}/socket"
+        listener = socket.create_server(self.address, family=socket.AF_UNIX)
+        threading.Thread(target=self._serve, args=[listener], name="inference", daemon=True).start()
+
+    def load(self, weights: Weights) -> None:
+        newest = [upload(weights.arrays[name], self._device) for name in self._state]
+        if self._stream:
+            torch.cuda.current_stream().synchronize()
+        self._newest = newest
+
+    def _serve(self, listener: socket.socket) -> None:
+        selector = selectors.DefaultSelector()
+        selector.register(listener, selectors.EVENT_READ)
+        loaded = None
+        try:
+            with torch.no_grad(), torch.cuda.stream(self._stream):
+                while True:
+                    waiting = self._await_questions(selector, listener)
+                    if (newest := self._newest) is not loaded and newest:
+                        torch._foreach_copy_(list(self._state.values()), loaded := newest)
+                    self._answer(waiting)
+        finally:
+            # Actors must fail at once, not wait for ever.
+            for key in selector.get_map().values():
+                key.fileobj.close()  # type: ignore[union-attr]
+
+    def _await_questions(
+        self, selector: selectors.BaseSelector, listener: socket.socket
+    ) -> list[tuple[socket.socket, _Block]]:
+        waiting: list[tuple[socket.socket, _Block]] = []
+        while not waiting:
+            room = self._rows
+            for key, _ in selector.select():
+                if key.fileobj is listener:
+                    self._admit(selector, listener.accept()[0])
+                elif key.data[1].rows <= room:
+                    connection, block = key.data
+                    if _exchange(connection.recv, 1):
+                        waiting.append(key.data)
+                        room -= block.rows
+                    else:
+                        selector.unregister(connection)
+                        connection.close()
+        return waiting
+
+    def _admit(self, selector: selectors.BaseSelector, connection: socket.socket) -> None:
+        rows, descriptors, *_ = socket.recv_fds(connection, 4, 1)
+        for descriptor in descriptors:
+            block = _Block(self._blueprint, int.from_bytes(rows), descriptor)
+            os.close(descriptor)
+            selector.register(connection, selectors.EVENT_READ, (connection, block))
+
+    def _answer(self, waiting: list[tuple[socket.socket, _Block]]) -> None:
+        used = sum(block.rows for _, block in waiting)
+        for name, staged in self._staged.items():
+            np.concatenate([block.questions[name] for _, block in waiting], out=staged.numpy()[:used])
+            self._questions[name][:used].copy_(staged[:used], non_blocking=True)
+        answers, start = self._decide(self._questions).cpu().numpy(), 0
+        for connection, block in waiting:
+            block.answers[:] = answers[start : start + block.rows]
+            start += block.rows
+            _exchange(connection.send, _READY)
+
+    def _answers(self, questions: Inputs) -> Tensor:
+        states = {name: tensor for name, tensor in questions.items() if name != _NOISE}
+        actions, log_probs, values = self._policy.decide(states, questions[_NOISE])
+        return torch.column_stack([log_probs, log_probs if values is None else values, actions.float()])
+
+
+def _exchange(operation: Callable[[Any], object], argument: object) -> object:
+    """An actor that has died is not the server's concern."""
+    try:
+        return operation(argument)
+    except ConnectionError:
+        return None
