@@ -1,0 +1,81 @@
+"""What all tests share: a Ray that stays on this machine, the command line, a real Redis, and outside data."""
+
+import logging
+import os
+import secrets
+import site
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from mentee.replay.server import PrivateRedis, find_server
+
+ROOT = Path(__file__).parent.parent
+
+# It takes minutes, so it runs only when named: `make test-cluster`.
+collect_ignore = ["cluster_full"]
+
+# Ray reads these when it is imported, which comes before any fixture.
+os.environ.update(
+    RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+    RAY_USAGE_STATS_ENABLED="0",
+    RAY_AUTH_MODE="token",
+    RAY_AUTH_TOKEN=secrets.token_hex(32),
+)
+os.environ.pop("RAY_ADDRESS", None)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def scratch_home(tmp_path_factory):
+    """A home in which Ray finds the file that keeps it from asking cloud metadata addresses where it is."""
+    home = tmp_path_factory.mktemp("home")
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONUSERBASE", site.getuserbase())
+        patch.setenv("HOME", str(home))
+        # So that every child process runs this checkout, and finds `tests.envs`.
+        patch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
+        yield home
+
+
+@pytest.fixture(scope="module")
+def shared_ray():
+    """One Ray for a module's tests, which `mentee.train` then uses. Its 8 CPUs are nominal."""
+    import ray
+
+    ray.init("local", num_cpus=8, include_dashboard=False, logging_level=logging.ERROR)
+    yield ray
+    ray.shutdown()
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Runs `mentee ARGUMENTS` in the test's own folder, and checks its exit status unless `status` is None."""
+
+    def run(*arguments, status=0, **options):
+        command = [sys.executable, "-m", "mentee", *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, text=True, check=False, **{"cwd": tmp_path} | options)
+        assert status in (None, done.returncode), f"Exit status {done.returncode}\n{done.stdout}\n{done.stderr}"
+        return done
+
+    return run
+
+
+@pytest.fixture
+def redis_url():
+    """A real Redis of the test's own, on loopback and behind a password."""
+    if not (program := find_server()):
+        pytest.skip("needs redis-server on the PATH")
+    server = PrivateRedis(program, "127.0.0.1")
+    yield server.store._url
+    server.stop()
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of other people's data, which the project does not hold."""
+    if not (folder := os.environ.get("MENTEE_SHARED")):
+        pytest.skip("needs the folder of outside data in MENTEE_SHARED")
+    return Path(folder).resolve()
