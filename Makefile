@@ -1,0 +1,44 @@
+PYTHON ?= python3
+# Installed first, so that pip does not choose a build for you. For a small one without CUDA, see pytorch.org.
+TORCH ?= torch==2.13.0
+RUN := runs/my-way-home-$(shell date +%Y%m%d-%H%M%S)
+BIN := .venv/bin
+
+.PHONY: run test test-cluster lint bench bench-gpu results
+
+run: .venv/.installed
+	$(BIN)/mentee train my-way-home --run-dir $(RUN)
+	$(BIN)/mentee eval $(RUN)
+
+test: .venv/.with-dev
+	$(BIN)/python -m pytest
+
+test-cluster: .venv/.with-dev
+	$(BIN)/python -m pytest tests/cluster_full
+
+lint: .venv/.with-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+bench: .venv/.with-bench
+	$(BIN)/python -m benchmarks.compare
+
+bench-gpu: .venv/.with-bench
+	$(BIN)/python -m benchmarks.gpu
+
+results: .venv/.with-bench
+	$(BIN)/python -m benchmarks.results
+
+.venv/.with-torch:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet $(TORCH)
+	touch $@
+
+.venv/.installed: pyproject.toml | .venv/.with-torch
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/.with-dev .venv/.with-bench: .venv/.with-%: pyproject.toml | .venv/.with-torch
+	$(BIN)/pip install --quiet --editable '.[$*]'
+	touch $@ .venv/.installed
