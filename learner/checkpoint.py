@@ -1,12 +1,13 @@
 """Checkpoints on disk. They hold arrays and JSON only, and each file appears whole or not at all.
 
 `latest.safetensors` has the learner's state and lists the files under `replay/` that hold its replay. Those never
-change, so each checkpoint adds one file with the chunks that are new.
+change, so each checkpoint adds one file with the chunks that are new. Every array has a checksum.
 """
 
+import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import safetensors
@@ -19,12 +20,13 @@ from mentee.core.policy import Blueprint
 from mentee.core.spaces import Arrays
 from mentee.learner.progress import Progress
 
+FORMAT_VERSION = "1"
+
 # The data, the steps in it, and its end in the stream.
 StoredChunk = tuple[bytes, int, int]
 
 
 class Manifest(BaseModel):
-    format_version: Literal[1] = 1
     blueprint: Blueprint
     progress: Progress
     replay_ends: list[int] = []  # for each replay file, where its last chunk ends in the stream
@@ -38,23 +40,27 @@ class Checkpoint(NamedTuple):
 class CheckpointFolder:
     def __init__(self, path: Path) -> None:
         self._latest, self._replay = path / "latest.safetensors", path / "replay"
+        self._unwritten: list[StoredChunk] = []  # kept for the next save, should this one fail
 
     def save(
         self, blueprint: Blueprint, progress: Progress, state: Arrays, chunks: Sequence[StoredChunk], capacity: int
     ) -> None:
         """`chunks` are those since the last save. Replay files that `capacity` steps have pushed out are removed."""
         ends = self.manifest().replay_ends if self.exists() else []
-        if chunks:
-            data, steps, chunk_ends = zip(*chunks, strict=True)
+        self._unwritten += chunks
+        if self._unwritten:
+            newest = self._unwritten[-1][2]
+            self._unwritten = [chunk for chunk in self._unwritten if chunk[2] > newest - capacity]
+            data, steps, chunk_ends = zip(*self._unwritten, strict=True)
             arrays = {
                 "data": np.frombuffer(b"".join(data), np.uint8),
                 "index": np.array([list(map(len, data)), steps, chunk_ends]),
             }
-            write_atomically(self._replay_file(chunk_ends[-1]), safetensors.numpy.save(arrays, {"format_version": "1"}))
-            ends = [end for end in [*ends, chunk_ends[-1]] if end > chunk_ends[-1] - capacity]
+            _write(self._replay_file(newest), arrays)
+            ends = [end for end in [*ends, newest] if end > newest - capacity]
         manifest = Manifest(blueprint=blueprint, progress=progress, replay_ends=ends)
-        arrays = {name: np.asarray(array, order="C") for name, array in state.items()}
-        write_atomically(self._latest, safetensors.numpy.save(arrays, {"mentee": manifest.model_dump_json()}))
+        _write(self._latest, state, manifest.model_dump_json())
+        self._unwritten = []
         for stale in set(self._replay.glob("*")) - set(map(self._replay_file, ends)):
             stale.unlink()
 
@@ -68,20 +74,15 @@ class CheckpointFolder:
         """With the arrays whose names begin with `prefix`, which is taken off."""
         if not self.exists():
             raise MenteeError(f"There is no checkpoint in {self._latest.parent} yet. Train or resume the run first.")
+        arrays, manifest = _read(self._latest, prefix)
         try:
-            with safetensors.safe_open(self._latest, "numpy") as file:
-                manifest = Manifest.model_validate_json((file.metadata() or {}).get("mentee", ""))
-                names = [name for name in file.keys() if prefix is not None and name.startswith(prefix)]  # noqa: SIM118
-                return Checkpoint(manifest, {name.removeprefix(prefix or ""): file.get_tensor(name) for name in names})
-        except (safetensors.SafetensorError, ValidationError):
-            raise MenteeError(f"{self._latest} is damaged, or comes from a newer Mentee.") from None
+            return Checkpoint(Manifest.model_validate_json(manifest), arrays)
+        except ValidationError:
+            raise MenteeError(f"{self._latest} has settings that this Mentee does not know. Upgrade it.") from None
 
     def replay_chunks(self) -> Iterator[StoredChunk]:
         for path in map(self._replay_file, self.manifest().replay_ends if self.exists() else []):
-            try:
-                arrays = safetensors.numpy.load_file(path)
-            except (safetensors.SafetensorError, OSError):
-                raise MenteeError(f"{path}, a part of the saved replay, is missing or damaged.") from None
+            arrays, _ = _read(path)
             start = 0
             for size, steps, end in arrays["index"].T.tolist():
                 yield arrays["data"][start : start + size].tobytes(), steps, end
@@ -89,3 +90,32 @@ class CheckpointFolder:
 
     def _replay_file(self, end: int) -> Path:
         return self._replay / f"{end:015}.safetensors"
+
+
+def _write(path: Path, arrays: Arrays, manifest: str = "") -> None:
+    arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    metadata = {f"crc32:{name}": _array_checksum(name, array) for name, array in arrays.items()}
+    metadata |= {"format_version": FORMAT_VERSION, "manifest": manifest, "crc32": str(zlib.crc32(manifest.encode()))}
+    write_atomically(path, safetensors.numpy.save(arrays, metadata))
+
+
+def _read(path: Path, prefix: str | None = "") -> tuple[Arrays, str]:
+    damaged = MenteeError(f"{path} is damaged or missing. Restore it from a copy, or start a new run.")
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+            if (version := metadata["format_version"]) != FORMAT_VERSION:
+                raise MenteeError(f"{path} has format {version}, from a newer Mentee. Upgrade to read it.")
+            names = [name for name in file.keys() if prefix is not None and name.startswith(prefix)]  # noqa: SIM118
+            arrays = {name: file.get_tensor(name) for name in names}
+        manifest = metadata["manifest"]
+        whole = all(metadata[f"crc32:{name}"] == _array_checksum(name, array) for name, array in arrays.items())
+        if not whole or metadata["crc32"] != str(zlib.crc32(manifest.encode())):
+            raise damaged
+    except (safetensors.SafetensorError, OSError, KeyError):
+        raise damaged from None
+    return {name.removeprefix(prefix or ""): array for name, array in arrays.items()}, manifest
+
+
+def _array_checksum(name: str, array: np.ndarray) -> str:
+    return str(zlib.crc32(array.data, zlib.crc32(f"{name} {array.dtype.str} {array.shape}".encode())))

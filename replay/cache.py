@@ -8,11 +8,12 @@ import torch
 
 from mentee.core.batches import Examples, Inputs, Paths
 from mentee.core.devices import upload
+from mentee.core.errors import MenteeError
 from mentee.core.rollout import Rollout, returns_to_go
 from mentee.core.settings import AlgorithmSettings
 from mentee.core.spaces import Spaces
 from mentee.replay.episodes import NO_STEP, EpisodeIndex
-from mentee.replay.frames import make_ring
+from mentee.replay.frames import make_rings
 
 
 class ReplayCache:
@@ -28,15 +29,17 @@ class ReplayCache:
         setting: str = "replay.capacity",
     ) -> None:
         self.capacity = capacity
-        self._algo, self._device, self._rng = algo, device, rng
+        self.drawn = 0  # steps, over all batches so far
+        self._algo, self._device, self._rng, self._setting = algo, device, rng, setting
         # Beside one frame a step, each rollout brings its first stack and each ending its last frame. Should images
         # need more room than this, for episodes of a few steps, the oldest steps leave early.
         endings_per_step = 0.1 if spaces.images else 1
         self._ring_size = math.ceil(capacity * (1 + spaces.stack / algo.steps + endings_per_step)) + spaces.stack + 1
-        self._rings = {
-            name: make_ring(self._ring_size, example, device, setting)
-            for name, example in spaces.empty_observations().items()
-        }
+        # Its rows, its action, three numbers, and two places in the index of episodes.
+        bytes_per_step = 8 * (spaces.stack + 1) + spaces.actions.empty(1).nbytes + 12 + 16
+        self._rings = make_rings(
+            self._ring_size, spaces.empty_observations(), capacity * bytes_per_step, device, setting
+        )
         self._rows = np.empty((capacity, spaces.stack + 1), np.int64)
         self._actions = spaces.actions.empty(capacity)
         self._rewards, self._returns, self._terminated = np.empty((3, capacity), np.float32)
@@ -49,7 +52,10 @@ class ReplayCache:
         return self._steps_added - self._oldest
 
     def add(self, rollout: Rollout) -> None:
-        length, width = rollout.rewards.shape
+        (length, width), tables = rollout.rewards.shape, rollout.frames()
+        frame_count = len(next(iter(tables.values())))
+        if rollout.steps > self.capacity or frame_count > self._ring_size:
+            raise MenteeError(f"{self._setting} is too small for a chunk of {rollout.steps:,} steps. Raise it.")
         steps = self._steps_added + np.arange(rollout.steps).reshape(width, length).T
         entries = steps % self.capacity
         rewards = np.sign(rollout.rewards) if self._algo.rewards == "sign" else rollout.rewards
@@ -58,17 +64,18 @@ class ReplayCache:
         self._rewards[entries] = rewards
         self._returns[entries] = returns_to_go(rewards, rollout.ended, self._algo.gamma)
         self._terminated[entries] = rollout.terminated
-        for name, frames in rollout.frames().items():
-            self._rings[name].write((self._frames_added + np.arange(len(frames))) % self._ring_size, frames)
+        for name, frames in tables.items():
+            self._rings[name].write((self._frames_added + np.arange(frame_count)) % self._ring_size, frames)
         self._steps_added += rollout.steps
         self._chunks.append((self._frames_added, self._steps_added))
-        self._frames_added += len(frames)
+        self._frames_added += frame_count
         while self._chunks[0][0] < self._frames_added - self._ring_size:
             self._oldest = max(self._oldest, self._chunks.popleft()[1])
         self._oldest = max(self._oldest, self._steps_added - self.capacity)
         self._index.add(rollout, rewards, steps, self._oldest)
 
     def examples(self, count: int) -> Examples:
+        self.drawn += count
         entries = self._rng.integers(self._oldest, self._steps_added, count) % self.capacity
         actions, returns = upload(self._actions[entries], self._device), upload(self._returns[entries], self._device)
         return Examples(self._states(self._rows[entries, :-1]), actions, returns)
@@ -90,6 +97,7 @@ class ReplayCache:
 
     def _paths(self, steps: np.ndarray) -> Paths:
         valid = steps != NO_STEP
+        self.drawn += int(np.count_nonzero(valid))
         # Steps grow along a path, so this repeats each path's last step after its end.
         entries = np.maximum.accumulate(steps) % self.capacity
         rows = self._rows[entries]

@@ -25,12 +25,16 @@ def pack(rollout: Rollout) -> Chunk:
     arrays |= {name: value for name, value in vars(rollout).items() if isinstance(value, np.ndarray)}
     arrays["format_version"] = np.array([FORMAT_VERSION])
     data = safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
-    return Chunk(zstandard.compress(data, level=1), rollout.steps)
+    return Chunk(zstandard.ZstdCompressor(level=1, write_checksum=True).compress(data), rollout.steps)
 
 
 def unpack(chunk: Chunk) -> Rollout:
-    arrays = safetensors.numpy.load(zstandard.decompress(chunk.data))
-    if (version := arrays.pop("format_version")[0]) != FORMAT_VERSION:
+    try:
+        arrays = safetensors.numpy.load(zstandard.decompress(chunk.data))
+        version = arrays.pop("format_version")[0]
+    except (zstandard.ZstdError, safetensors.SafetensorError, KeyError):
+        raise MenteeError("A chunk in the replay store is damaged. Resume the run, which fills it anew.") from None
+    if version != FORMAT_VERSION:
         raise MenteeError(f"A replay chunk has format {version}, from a newer Mentee. Upgrade to read it.")
     fields: dict[str, Any] = {"observations": {}, "final_observations": {}}
     for key, array in sorted(arrays.items()):

@@ -14,6 +14,7 @@ _UNIFORM_SHARE = 0.1
 class _Unfinished:
     elapsed: int
     last_step: int = NO_STEP
+    last_frame: bytes = b""
     # None once the episode's start is known to be missing from the cache.
     pieces: list[np.ndarray] | None = field(default_factory=list)
     score: float = 0.0
@@ -37,7 +38,9 @@ class EpisodeIndex:
         finished = []
         for column, (slot, elapsed) in enumerate(zip(rollout.slots.tolist(), rollout.elapsed.tolist(), strict=True)):
             episode = self._unfinished.get(slot)
-            if episode is None or episode.elapsed != elapsed:
+            # The count alone could match by chance, after a lost chunk or while a slot passes between actors.
+            first_frame = _frame(rollout, rollout.stack - 1, column)
+            if episode is None or (episode.elapsed, episode.last_frame) != (elapsed, first_frame):
                 episode = _Unfinished(elapsed, pieces=None if elapsed else [])
             if episode.last_step >= oldest:
                 self._following[episode.last_step % capacity] = steps[0, column]
@@ -47,6 +50,7 @@ class EpisodeIndex:
                     members = np.concatenate([*episode.pieces, steps[start:stop, column]])
                     finished.append((members, episode.score + rewards[start:stop, column].sum()))
                 episode, start = _Unfinished(0), stop
+            episode.last_frame = _frame(rollout, -1, column)
             self._unfinished[slot] = _extended(episode, steps[start:, column], rewards[start:, column], oldest)
         self._keep(finished, oldest)
 
@@ -82,6 +86,10 @@ class EpisodeIndex:
             for index in evicted[::-1].tolist():
                 del self.episodes[index]
             self.returns, self._first_steps = np.delete(self.returns, evicted), np.delete(self._first_steps, evicted)
+
+
+def _frame(rollout: Rollout, row: int, column: int) -> bytes:
+    return b"".join([frames[row, column].tobytes() for frames in rollout.observations.values()])
 
 
 def _extended(episode: _Unfinished, steps: np.ndarray, rewards: np.ndarray, oldest: int) -> _Unfinished:

@@ -8,13 +8,16 @@ import torch
 from torch import Tensor
 
 from mentee.core.batches import gather_frames
-from mentee.core.devices import free_memory, upload
+from mentee.core.devices import CPU, free_memory, upload
 from mentee.core.errors import MenteeError
+from mentee.core.spaces import Arrays
 
 # Of free memory: the rest is for the store, the networks and the actors.
 _USABLE_SHARE = 0.5
 # A cautious figure for one game screen under lz4.
 _COMPRESSION = 4
+# Python's header on a bytes object, its rounding, and the list's pointer to it.
+_BLOCK_OVERHEAD = 56
 
 
 class FrameRing(Protocol):
@@ -23,19 +26,29 @@ class FrameRing(Protocol):
     def gather(self, rows: np.ndarray) -> Tensor: ...
 
 
-def make_ring(size: int, example: np.ndarray, device: torch.device, setting: str) -> FrameRing:
-    """Room for `size` frames like `example`. `setting` is what a user would lower to need less."""
-    needed = size * example.nbytes
-    if needed < _USABLE_SHARE * free_memory(device):
-        return TensorRing(size, example, device)
-    if example.dtype == np.uint8:
-        needed //= _COMPRESSION
-    if needed < (usable := _USABLE_SHARE * free_memory()):
-        return CompressedRing(size, example, device)
-    raise MenteeError(
-        f"{setting} needs about {needed / 1e9:,.1f} GB on the learner, where {usable / 1e9:,.1f} GB can be spared. "
-        "Lower it."
-    )
+def make_rings(
+    size: int, examples: Arrays, other_bytes: int, device: torch.device, setting: str
+) -> dict[str, FrameRing]:
+    """Room for `size` frames like each example, beside `other_bytes` of main memory. `setting` governs both."""
+    spare = _USABLE_SHARE * free_memory()
+    left = spare - other_bytes
+    left_on_device = left if device == CPU else _USABLE_SHARE * free_memory(device)
+    if left > 0 and size * sum(example.nbytes for example in examples.values()) < left_on_device:
+        return {name: TensorRing(size, example, device) for name, example in examples.items()}
+    needs = {name: size * _compressed_size(example) for name, example in examples.items()}
+    if (needed := sum(needs.values())) > left:
+        raise MenteeError(
+            f"{setting} needs about {(needed + other_bytes) / 1e9:,.1f} GB on the learner, "
+            f"where {spare / 1e9:,.1f} GB can be spared. Lower it."
+        )
+    return {
+        name: CompressedRing(size, example, device, left * needs[name] / needed, setting)
+        for name, example in examples.items()
+    }
+
+
+def _compressed_size(example: np.ndarray) -> int:
+    return _BLOCK_OVERHEAD + example.nbytes // (_COMPRESSION if example.dtype == np.uint8 else 1)
 
 
 class TensorRing:
@@ -50,13 +63,20 @@ class TensorRing:
 
 
 class CompressedRing:
-    def __init__(self, size: int, example: np.ndarray, device: torch.device) -> None:
+    def __init__(self, size: int, example: np.ndarray, device: torch.device, budget: float, setting: str) -> None:
         self._blocks = [b""] * size
         self._example, self._device = example, device
+        self._bytes_left, self._setting = budget - size * _BLOCK_OVERHEAD, setting
 
     def write(self, rows: np.ndarray, frames: np.ndarray) -> None:
         for row, frame in zip(rows.tolist(), frames, strict=True):
-            self._blocks[row] = lz4.block.compress(frame.tobytes())
+            block = lz4.block.compress(frame.tobytes())
+            self._bytes_left -= len(block) - len(self._blocks[row])
+            self._blocks[row] = block
+        if self._bytes_left < 0:
+            raise MenteeError(
+                f"These observations compress too little for the learner's memory. Lower {self._setting}."
+            )
 
     def gather(self, rows: np.ndarray) -> Tensor:
         distinct, positions = np.unique(rows, return_inverse=True)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
+from urllib.parse import urlsplit
 
 import redis
 from redis.backoff import ConstantBackoff
@@ -17,24 +18,29 @@ from mentee.replay.store import StoreLost
 
 # Keys of a run that was killed outright lapse after this long. Every use renews them.
 _LEASE_SECONDS = 24 * 3600
+_MALFORMED = (
+    "replay.url should look like redis://:password@host:6379/0, rediss://... or unix:///path, "
+    "with any special characters in the password percent-encoded."
+)
 
-_RENEW = f"""
-if redis.call('EXPIRE', KEYS[2], {_LEASE_SECONDS}) == 0 then return redis.error_reply('LOST stream') end
-"""
-_APPEND = f"""{_RENEW}
+_LOST = "LOST stream"
+_REQUIRE = f"if redis.call('EXISTS', KEYS[1], KEYS[2]) < 2 then return redis.error_reply('{_LOST}') end"
+_RENEW = f"for _, key in ipairs(KEYS) do redis.call('EXPIRE', key, {_LEASE_SECONDS}) end"
+# Redis holds a script to maxmemory at its first write alone, and lets EXPIRE pass. So renewal must come last.
+_APPEND = f"""{_REQUIRE}
 local writer, sequence, steps = 'writer:' .. ARGV[1], tonumber(ARGV[2]), ARGV[3]
 if sequence <= tonumber(redis.call('HGET', KEYS[2], writer) or 0) then return end
 local last = redis.call('HINCRBY', KEYS[2], 'end', steps)
 redis.call('XADD', KEYS[1], string.format('%d-0', last), 'steps', steps, 'data', ARGV[4])
 redis.call('HSET', KEYS[2], writer, sequence)
-redis.call('EXPIRE', KEYS[1], {_LEASE_SECONDS})
 local capacity = tonumber(redis.call('HGET', KEYS[2], 'capacity'))
 if capacity > 0 and last > capacity then
     redis.call('XTRIM', KEYS[1], 'MINID', string.format('%d', last - capacity + 1))
 end
+{_RENEW}
 """
 # A script would copy each chunk twice over, so reading only asks it whether the stream is still there.
-_CHECK = f"{_RENEW} redis.call('EXPIRE', KEYS[1], {_LEASE_SECONDS})"
+_CHECK = f"{_REQUIRE} {_RENEW}"
 
 
 class RedisStore:
@@ -56,7 +62,9 @@ class RedisStore:
         with self._explained(), self._client.pipeline() as transaction:
             transaction.delete(*keys)
             transaction.hset(keys[1], mapping={"end": position, "capacity": capacity})
-            transaction.expire(keys[1], _LEASE_SECONDS)
+            # An empty stream, so that one which is missing must have been evicted.
+            transaction.xadd(keys[0], {"steps": 0}, id="0-1", maxlen=0, approximate=False)
+            transaction.eval(_RENEW, 2, *keys)
             transaction.execute()
 
     def append(self, stream: str, chunk: Chunk, writer: str, sequence: int) -> None:
@@ -80,12 +88,16 @@ class RedisStore:
     def _client(self) -> Any:
         try:
             retry = Retry(ConstantBackoff(0.1), retries=1)
-            return redis.Redis.from_url(self._url, retry=retry, socket_connect_timeout=2, socket_timeout=5)
-        except ValueError:
-            raise MenteeError(
-                "replay.url should look like redis://:password@host:6379/0, rediss://... or unix:///path, "
-                "with any special characters in the password percent-encoded."
-            ) from None
+            client = redis.Redis.from_url(self._url, retry=retry, socket_connect_timeout=2, socket_timeout=5)
+            # Unknown options come to light only when a connection is built, which does not yet open it.
+            client.connection_pool.connection_class(**client.connection_pool.connection_kwargs)
+        except (ValueError, TypeError):
+            raise MenteeError(_MALFORMED) from None
+        # After an unescaped / ? or #, the start of a password would be taken for the server's address, and shown.
+        parts = urlsplit(self._url)
+        if parts.netloc and self._url.count("@") > parts.netloc.count("@"):
+            raise MenteeError(_MALFORMED)
+        return client
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -98,8 +110,9 @@ class RedisStore:
             if isinstance(error, redis.ConnectionError | redis.TimeoutError):
                 remedy = "Start it, correct replay.url, or leave that unset for a private server."
                 raise StoreLost(f"{server} cannot be reached. {remedy} ({error})") from None
-            if "LOST" in str(error):
+            # A pipeline's error quotes the script before the reply.
+            if str(error).endswith(_LOST):
                 raise StoreLost(f"{server} no longer has this run's data: it restarted, or evicted it.") from None
-            if "maxmemory" in str(error):
+            if isinstance(error, redis.OutOfMemoryError) or "maxmemory" in str(error):
                 raise MenteeError(f"{server} is full. Raise its maxmemory, or lower replay.capacity.") from None
             raise MenteeError(f"{server} refused a command. Check replay.url. ({error})") from None

@@ -25,8 +25,10 @@ class ExperienceTail:
                 self.cache.add(unpack(chunk))
 
     def pull(self) -> list[Rollout]:
-        chunks = [chunk for read in self._new_chunks() for chunk in read]
-        self._unsaved += chunks
+        chunks: list[Chunk] = []
+        for read in self._new_chunks():
+            chunks += read
+            self._unsaved += read
         while self._unsaved and self._unsaved[0].end <= self._position - self.cache.capacity:
             del self._unsaved[0]
         # Actors finish in any order. Sorted, their rollouts leave a lock-step run reproducible.
@@ -48,23 +50,34 @@ class ExperienceTail:
 
 
 class ExpertTail:
+    """A set that is larger than the cache rotates through it, no faster than steps are drawn from it."""
+
     def __init__(self, store: ChunkStore, cache: ReplayCache) -> None:
         self.cache = cache
         self._store = store
         self._position = 0
+        self._added = 0
+        self._next_turn = 0  # when this many steps have been drawn
 
     def fill(self) -> Iterator[Rollout]:
-        while self._position < self.cache.capacity and (rollout := self.pull()):
-            yield rollout
+        while self._added < self.cache.capacity and (game := self._take_after(self._position)):
+            yield game
 
     def pull(self) -> Rollout | None:
-        """Take one more game: a newly added one or, from a set that is larger than the cache, the next in turn."""
-        chunks = self._store.read(EXPERT, self._position, limit=1)
-        if not chunks and self._position > self.cache.steps:
-            chunks = self._store.read(EXPERT, 0, limit=1)
+        """Take one more game: a newly added one or, once the cache has had to let steps go, the next in turn."""
+        if self._added == self.cache.steps:
+            return self._take_after(self._position)
+        if self.cache.drawn < self._next_turn:
+            return None
+        return self._take_after(self._position) or self._take_after(0)
+
+    def _take_after(self, position: int) -> Rollout | None:
+        chunks = self._store.read(EXPERT, position, limit=1)
         if not chunks:
             return None
+        game = unpack(chunks[0])
+        self.cache.add(game)
         self._position = chunks[0].end
-        rollout = unpack(chunks[0])
-        self.cache.add(rollout)
-        return rollout
+        self._added += game.steps
+        self._next_turn = self.cache.drawn + game.steps
+        return game

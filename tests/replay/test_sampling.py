@@ -1,0 +1,135 @@
+"""What the learner draws, once chunks have passed through a store."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from threading import Lock
+
+import numpy as np
+import pytest
+from scipy.stats import chisquare
+
+from mentee.replay.chunks import pack
+from mentee.replay.store import EXPERIENCE, EXPERT, EmbeddedStore, Writer
+from mentee.replay.tails import ExperienceTail, ExpertTail
+from tests.replay.diary import Diary
+
+CAPACITY, DRAWS = 400, 40_000
+
+
+def assert_drawn_with(weights, numbers, drawn):
+    """Pearson's test. The seeds are fixed, so it cannot fail by chance."""
+    counts = np.bincount(drawn, minlength=max(numbers) + 1)[numbers]
+    assert counts.sum() == len(drawn)
+    assert chisquare(counts, len(drawn) * np.asarray(weights) / np.sum(weights)).pvalue > 1e-3
+
+
+@pytest.fixture
+def replay(store):
+    """Three writers at once, of unequal widths, have wrapped the replay. A diary, and the cache that tailed them."""
+    diary, hands = Diary(ending_chance=0.15), [[0, 1, 2], [3, 4], [5]]
+    store.create(EXPERIENCE, CAPACITY)
+    tail, writers = ExperienceTail(store, diary.cache(CAPACITY)), [Writer(store, EXPERIENCE) for _ in hands]
+    # The embedded store lives in an actor, which serves one call at a time.
+    turn = Lock() if isinstance(store, EmbeddedStore) else nullcontext()
+
+    def write(writer, chunk):
+        with turn:
+            writer.write(chunk)
+
+    with ThreadPoolExecutor(len(hands)) as pool:
+        for version in range(20):
+            list(pool.map(write, writers, [pack(diary.play(8, hand, version)) for hand in hands]))
+            assert len(tail.pull()) == len(hands)
+    return diary, tail.cache
+
+
+@pytest.mark.parametrize("recency", [0, 0.005])
+def test_steps_are_drawn_uniformly_or_by_recency(replay, recency):
+    diary, cache = replay
+    ages = np.arange(CAPACITY)
+    numbers = len(diary.steps) - 1 - ages
+    assert_drawn_with(np.exp(-recency * ages), numbers, cache.windows(DRAWS, 1, recency).actions[0])
+    assert_drawn_with(np.ones(CAPACITY), numbers, cache.examples(DRAWS).actions)
+
+
+@pytest.mark.parametrize(("greed", "recency"), [(0, 0), (0.5, 0), (0, 0.05), (1000, 0)])
+def test_episodes_are_drawn_by_return_or_recency_with_a_uniform_tenth(replay, greed, recency):
+    diary, cache = replay
+    episodes = [episode for episode in diary.finished if episode[0] >= len(diary.steps) - CAPACITY]
+    returns = np.array([sum(diary.steps[number].reward for number in episode) for episode in episodes])
+    weights = np.exp(greed * (returns - returns.max()) - recency * np.arange(len(episodes))[::-1])
+    chances = 0.1 / len(episodes) + 0.9 * weights / weights.sum()
+    paths = cache.episodes(DRAWS // 4, max(map(len, episodes)), greed, recency)
+    assert_drawn_with(chances, [episode[0] for episode in episodes], paths.actions[0])
+
+
+def test_stretches_of_a_long_episode_cover_its_steps_equally():
+    diary = Diary()
+    cache = diary.cache(100)
+    cache.add(diary.game(20))
+    paths = cache.episodes(DRAWS, 5)
+    counts = np.bincount(paths.actions[paths.valid > 0])
+    np.testing.assert_allclose(counts / DRAWS, np.full(20, 5 / 24), rtol=0.05)
+
+
+def test_only_unsaved_chunks_are_handed_over_and_no_more_than_the_capacity(store):
+    diary = Diary()
+    store.create(EXPERIENCE, 40)
+    writer, tail = Writer(store, EXPERIENCE), ExperienceTail(store, diary.cache(40))
+    for _ in range(3):
+        writer.write(pack(diary.play(8)))
+    tail.refill(saved_up_to=16)
+    assert tail.cache.steps == 24
+    assert [chunk.end for chunk in tail.hand_over_unsaved()] == [24]
+    assert tail.hand_over_unsaved() == []
+    for _ in range(10):
+        writer.write(pack(diary.play(8)))
+        tail.pull()
+    assert [chunk.end for chunk in tail.hand_over_unsaved()] == [72, 80, 88, 96, 104]
+
+
+def expert_tail(store, diary, lengths, capacity):
+    store.create(EXPERT)
+    for length in lengths:
+        Writer(store, EXPERT).write(pack(diary.game(length)))
+    return ExpertTail(store, diary.cache(capacity, steps=128))
+
+
+@pytest.mark.parametrize("capacity", [60, 61, 1000])
+def test_an_expert_set_that_fits_is_loaded_once_and_can_grow(store, capacity):
+    diary = Diary()
+    tail = expert_tail(store, diary, [10, 30, 20], capacity)
+    assert [game.steps for game in tail.fill()] == [10, 30, 20]
+    for _ in range(3):
+        assert_drawn_with(np.ones(60), range(60), tail.cache.examples(3000).actions)
+        assert tail.pull() is None
+    Writer(store, EXPERT).write(pack(diary.game(7)))
+    assert tail.pull().steps == 7
+    assert tail.cache.steps == min(67, capacity)
+
+
+@pytest.mark.parametrize(
+    ("lengths", "capacity", "images"),
+    [([2, 6, 4, 1, 5, 6] * 5, 60, False), ([2, 6, 4] * 5 + [1], 60, False), ([2] * 25, 60, True)],
+    ids=["twice the cache", "one step over", "more frames than room"],
+)
+def test_an_expert_set_that_does_not_fit_rotates_evenly(lengths, capacity, images):
+    tail = expert_tail(EmbeddedStore(), Diary(stack=4, images=images), lengths, capacity)
+    assert len(list(tail.fill())) <= len(lengths)
+    drawn, taken = [], 0
+    for _ in range(4000):
+        taken += game.steps if (game := tail.pull()) else 0
+        drawn += tail.cache.examples(20).actions.tolist()
+    shares = np.bincount(drawn, minlength=sum(lengths)) / len(drawn) * sum(lengths)
+    # Whole games come in, so a step's stay varies by up to a game in a cacheful. The rest is sampling noise.
+    np.testing.assert_allclose(shares, 1, atol=max(lengths) / capacity + 0.1)
+    assert taken > 10 * sum(lengths)
+
+
+def test_rotation_costs_no_more_steps_than_are_drawn():
+    tail, taken = expert_tail(EmbeddedStore(), Diary(), [30] * 4, 60), 0
+    list(tail.fill())
+    for _ in range(90):
+        tail.cache.examples(1)
+        taken += game.steps if (game := tail.pull()) else 0
+    assert taken == 90
