@@ -11,13 +11,13 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks.contestants import CONTESTANTS, ROOT, Contestant, Mentee, Peer
+from benchmarks.comparison.contestants import CONTESTANTS, ROOT, Contestant, Mentee, Peer
+from benchmarks.comparison.plots import draw
+from benchmarks.comparison.report import markdown
+from benchmarks.comparison.results import Results
+from benchmarks.comparison.standings import fastest_peer, ratio, standings
+from benchmarks.comparison.trial import run_trial
 from benchmarks.jobs import JOBS, Job, RateJob
-from benchmarks.plots import draw
-from benchmarks.report import markdown
-from benchmarks.results import Results
-from benchmarks.standings import fastest_peer, ratio, standings
-from benchmarks.trial import run_trial
 
 
 def parse_options() -> argparse.Namespace:

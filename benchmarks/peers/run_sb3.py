@@ -148,7 +148,7 @@ def train(job: jobs.Job, seed: int, progress: Progress) -> None:
     if recipe.normalize:
         envs = VecNormalize(envs, gamma=recipe.settings["gamma"])
     try:
-        model: BaseAlgorithm = recipe.algorithm(recipe.policy, envs, seed=seed, device="cpu", **recipe.settings)
+        model: BaseAlgorithm = recipe.algorithm(recipe.policy, envs, seed=seed, **recipe.settings)
         model.learn(UNTIL_STOPPED, callback=Report(progress))
     finally:
         envs.close()

@@ -7,11 +7,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.contestants import ROOT, Ceiling, Contestant
+from benchmarks.comparison.contestants import ROOT, Ceiling, Contestant
+from benchmarks.comparison.measure import STDERR, STDOUT, measure
+from benchmarks.comparison.results import Outcome, Run
 from benchmarks.jobs import Job, RateJob
-from benchmarks.measure import STDERR, STDOUT, measure
 from benchmarks.offline import offline_ray_variables
-from benchmarks.results import Outcome, Run
 
 RUN_DIR = "run"
 
@@ -42,14 +42,14 @@ def _read_figure(contestant: Contestant, job: Job, folder: Path, wall_seconds: f
     if isinstance(contestant, Ceiling):
         return float(json.loads((folder / STDOUT).read_text())["steps_per_second"])
     if isinstance(job, RateJob):
-        return _rate_after_warm_up(job, folder / RUN_DIR / "metrics.jsonl")
+        return rate_after_warm_up(job, folder / RUN_DIR / "metrics.jsonl")
     summary = json.loads((folder / RUN_DIR / "summary.json").read_text())
     if summary["reason"] != "score":
         raise ValueError(f"stopped short of the score: {summary}")
     return wall_seconds
 
 
-def _rate_after_warm_up(job: RateJob, metrics: Path) -> float:
+def rate_after_warm_up(job: RateJob, metrics: Path) -> float:
     first_seen: dict[int, float] = {}  # A closing row repeats the last count, later.
     for row in map(json.loads, metrics.read_text().splitlines()):
         if row[job.counter] >= job.warm_up:

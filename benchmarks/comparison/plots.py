@@ -6,11 +6,11 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from benchmarks.contestants import Ceiling, Mentee, Peer
+from benchmarks.comparison.contestants import Ceiling, Mentee, Peer
+from benchmarks.comparison.report import median_text, ratio_text
+from benchmarks.comparison.results import Results
+from benchmarks.comparison.standings import Standing, fastest_peer, standings
 from benchmarks.jobs import JOBS, RateJob
-from benchmarks.report import median_text, ratio_text
-from benchmarks.results import Results
-from benchmarks.standings import Standing, fastest_peer, standings
 
 COLOURS = {Mentee: "#1f6feb", Peer: "#9aa4af", Ceiling: "#e3b341"}
 ROOM_FOR_LABELS = 1.55

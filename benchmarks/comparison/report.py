@@ -1,8 +1,8 @@
 """The results as a Markdown table."""
 
+from benchmarks.comparison.results import Results
+from benchmarks.comparison.standings import Standing, fastest_peer, ratio, standings
 from benchmarks.jobs import JOBS
-from benchmarks.results import Results
-from benchmarks.standings import Standing, fastest_peer, ratio, standings
 
 COLUMNS = ["Job", "Contestant", "Median", "Range", "Runs", "Against the fastest peer", "Against RLlib", "Peak memory"]
 

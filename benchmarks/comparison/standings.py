@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 from statistics import median
 
-from benchmarks.contestants import CONTESTANTS, Contestant, Peer
+from benchmarks.comparison.contestants import CONTESTANTS, Contestant, Peer
+from benchmarks.comparison.results import Results, Run
 from benchmarks.jobs import Job, RateJob
-from benchmarks.results import Results, Run
 
 
 @dataclass(frozen=True)

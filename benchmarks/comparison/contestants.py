@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks import jobs
 from benchmarks.jobs import JOBS, Job, RateJob
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 REQUIREMENTS = ROOT / "benchmarks" / "peers"
 
 MENTEE_SETTINGS = {

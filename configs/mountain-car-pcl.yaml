@@ -1,0 +1,10 @@
+# MountainCar by PCL, with 10 scripted games seeded into the replay.
+env:
+  id: MountainCar-v0
+algo:
+  name: pcl
+expert:
+  demos: mountain-car-script
+  episodes: 10
+stop:
+  steps: 100000

@@ -1,0 +1,16 @@
+# MountainCarContinuous by SAC, with 10 scripted games as half of each batch.
+env:
+  id: MountainCarContinuous-v0
+network:
+  hidden: [64, 64]
+  normalise: true
+algo:
+  name: sac
+expert:
+  demos: mountain-car-script
+  episodes: 10
+stop:
+  steps: 20000
+algorithms:
+  sac:
+    algo: {layer_norm: true, entropy_in_target: false, horizon: 5, updates_per_step: 0.5}
