@@ -8,6 +8,7 @@ import torch
 
 from mentee.actors.inference import Answer, Desk, Inference, advance_stacks, show_frame
 from mentee.actors.slot import Slot
+from mentee.actors.watchdog import Watchdog
 from mentee.core.errors import MenteeError
 from mentee.core.messages import Harvest, Weights
 from mentee.core.rollout import Rollout
@@ -16,11 +17,15 @@ from mentee.core.spaces import VECTOR, Arrays, Spaces
 
 
 class Collector:
-    def __init__(self, config: Config, spaces: Spaces) -> None:
+    def __init__(self, config: Config, spaces: Spaces, watchdog: Watchdog | None = None) -> None:
         self._config = config
+        self._watchdog = watchdog
         self._spaces = spaces
         self._slots: dict[int, Slot] = {}
         self._groups: list[tuple[Desk, list[Slot]]] = []
+
+    def held(self) -> list[int]:
+        return sorted(self._slots)
 
     def hold(self, first_episodes: dict[int, int], inference: Inference) -> None:
         """Hold exactly these slots. One that is new here starts at the given episode number; the others play on."""
@@ -33,7 +38,7 @@ class Collector:
         for index in self._slots.keys() - first_episodes.keys():
             self._slots.pop(index).close()
         for index in first_episodes.keys() - self._slots.keys():
-            self._slots[index] = Slot(self._config.env, self._config.seed, index, first_episodes[index])
+            self._slots[index] = Slot(self._config.env, self._config.seed, index, first_episodes[index], self._watchdog)
         slots = (self._slots[index] for index in sorted(self._slots))
         self._groups = []
         for desk in inference.desks(len(self._slots)):
@@ -63,7 +68,10 @@ class Collector:
         rollout = Rollout.side_by_side([recording.finish(weights.version) for recording in recordings])
         self._check_finite(rollout)
         harvest.rollouts, harvest.steps = [rollout], rollout.steps
-        harvest.next_episodes = {index: slot.next_episode for index, slot in self._slots.items()}
+        for index, slot in self._slots.items():
+            harvest.next_episodes[index] = slot.next_episode
+            harvest.faults += slot.faults
+            slot.faults.clear()
         harvest.seconds = {"emulation": emulating, "inference": perf_counter() - started - emulating}
         return harvest
 

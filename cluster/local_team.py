@@ -1,19 +1,26 @@
 """The whole team in this process, without Ray."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
-from mentee.cluster.plan import Layout, Plan, lay_out
+from mentee.actors.watchdog import InterruptingWatchdog
+from mentee.cluster.plan import Plan, lay_out
+from mentee.cluster.recovery import PATIENCE_SECONDS, STORE, MendingTeam
 from mentee.cluster.replay_service import EMBEDDED_NOTICE, ReplayService, stock
 from mentee.cluster.team import Team
-from mentee.cluster.trainer import Trainer
+from mentee.cluster.trainer import Snapshot, Trainer
 from mentee.cluster.worker import Worker
 from mentee.core.devices import usable_cores
+from mentee.core.errors import MenteeError
 from mentee.core.messages import Harvest, Weights
-from mentee.replay.store import ChunkStore
+from mentee.learner.learner import Report
+from mentee.replay.chunks import Chunk
+from mentee.replay.store import ChunkStore, StoreLost
 
 
 @dataclass(eq=False)
@@ -28,8 +35,8 @@ class LocalCrew:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
 
-    def __len__(self) -> int:
-        return 1
+    def held(self) -> list[list[int]]:
+        return [self._worker.held()]
 
     def hold(self, first_episodes: list[dict[int, int]], server: str | None) -> None:
         self._worker.hold(first_episodes[0], server)
@@ -45,36 +52,65 @@ class LocalCrew:
 
     def wait(self, tickets: list[_Ticket]) -> None:
         for ticket in tickets:
-            ticket.harvest = self._worker.collect(ticket.weights)
+            ticket.harvest = ticket.harvest or self._worker.collect(ticket.weights)
 
     def redeem(self, tickets: list[_Ticket]) -> list[Harvest]:
         return [ticket.harvest for ticket in tickets if ticket.harvest]
 
 
-class _LocalTeam(Trainer):
-    def __init__(self, layout: Layout) -> None:
-        self.layout = layout
+class _LocalTeam(MendingTeam):
+    """The store is the only part that can be lost without the rest."""
+
+    def __init__(self, plan: Plan, stack: ExitStack) -> None:
+        config = plan.config
+        super().__init__(config.actors.wait or PATIENCE_SECONDS)
+        self._plan, self._trainer, self._store_lost = plan, Trainer(), False
+        self.layout = lay_out(config, plan.blueprint, usable_cores(), torch.cuda.device_count())
+        self._service = stack.enter_context(closing(ReplayService()))
+        store = self._open_store([]) if plan.needs_store else None
+        if store is self._service:
+            plan.announce(EMBEDDED_NOTICE)
+        self._trainer.start(config, plan.blueprint, self.layout, store, plan.last_checkpoint())
+        watchdog = InterruptingWatchdog if threading.current_thread() is threading.main_thread() else None
+        self._worker = stack.enter_context(
+            closing(Worker("actor", config, plan.blueprint, store if plan.off_policy else None, watchdog))
+        )
+        self._trainer.deal(LocalCrew(self._worker), actors=0)
+
+    def snapshot(self) -> Snapshot:
+        return self._trainer.snapshot()
+
+    def publish(self, row: dict[str, Any]) -> None:
+        """Without Ray, `mentee status` reads the run's folder."""
+
+    def _mend(self) -> str | None:
+        if self._store_lost:
+            try:
+                store = self._open_store(self._trainer.unsaved_chunks())
+            except StoreLost as error:
+                return str(error)
+            self._trainer.connect(store)
+            self._worker.connect(store if self._plan.off_policy else None)
+            self._store_lost = False
+        return None
+
+    def _train(self, seconds: float) -> Report:
+        return self._trainer.advance(seconds)
+
+    def _take_stock(self, loss: MenteeError) -> None:
+        self._store_lost = True
+        self._count_loss(STORE, loss)
+
+    def _open_store(self, unsaved: list[Chunk]) -> ChunkStore:
+        store = self._service.open(self._plan.config.replay.url) or self._service
+        stock(store, self._plan, unsaved)
+        return store
 
 
 @contextmanager
 def local_team(plan: Plan) -> Iterator[Team]:
-    config = plan.config
-    team = _LocalTeam(lay_out(config, plan.blueprint, usable_cores(), torch.cuda.device_count()))
     with ExitStack() as stack:
         # The process may be the user's own program.
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         stack.callback(torch.set_flush_denormal, False)
-        store: ChunkStore | None = None
-        if plan.needs_store:
-            service = stack.enter_context(closing(ReplayService()))
-            store = service.open(config.replay.url) or service
-            if store is service:
-                plan.announce(EMBEDDED_NOTICE)
-            stock(store, plan)
-        checkpoint = plan.checkpoints.load() if plan.checkpoints.exists() else None
-        team.start(config, plan.blueprint, team.layout, store, checkpoint)
-        worker = stack.enter_context(
-            closing(Worker("actor", config, plan.blueprint, store if plan.off_policy else None))
-        )
-        team.deal(LocalCrew(worker), actors=0)
-        yield team
+        yield _LocalTeam(plan, stack)

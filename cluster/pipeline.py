@@ -1,18 +1,22 @@
 """Keeps a bounded number of rollouts in flight between the learner and its actors."""
 
 from collections import deque
+from itertools import islice
 from time import perf_counter
 from typing import Any, NamedTuple, Protocol
 
-import numpy as np
-
+from mentee.cluster.recovery import LOSSES
 from mentee.core.messages import Harvest, Weights
+
+# A slot that changes hands skips this many episode numbers: its last holder may have begun some unreported.
+_EPISODES_SKIPPED = 1_000_000
 
 
 class Crew(Protocol):
     """Calls to the workers, which are numbered from 0. Each worker serves its calls in order."""
 
-    def __len__(self) -> int: ...
+    def held(self) -> list[list[int]]:
+        """Each worker's slots."""
 
     def hold(self, first_episodes: list[dict[int, int]], server: str | None) -> None:
         """Give each worker its slots, and the address of any inference server."""
@@ -36,21 +40,46 @@ class _Request(NamedTuple):
     ticket: Any
 
 
+def deal_slots(count: int, held: list[list[int]]) -> list[list[int]]:
+    """Share `count` slots out evenly. As few as can be change hands, since that cuts an episode."""
+    share, left_over = divmod(count, len(held))
+    fullest = sorted(range(len(held)), key=lambda worker: -len(held[worker]))[:left_over]
+    sizes = [share + (worker in fullest) for worker in range(len(held))]
+    loose, hands = set(range(count)), []
+    for slots, size in zip(held, sizes, strict=True):
+        hands.append(sorted(loose.intersection(slots))[:size])
+        loose.difference_update(hands[-1])
+    deck = iter(sorted(loose))
+    return [[*hand, *islice(deck, size - len(hand))] for hand, size in zip(hands, sizes, strict=True)]
+
+
 class Pipeline:
     """A batch is asked for `lag` batches before it is learnt from, and never sooner. That is the back-pressure."""
 
     def __init__(self, width: int) -> None:
         self._width = width
         self._batches: deque[list[_Request]] = deque()
+        self._widths: list[int] = []
 
     def deal(self, crew: Crew, lag: int, next_episodes: dict[int, int], server: str | None = None) -> None:
-        """Share the slots out among a new crew. Rollouts still in flight are given up."""
-        self._batches.clear()
-        hands = np.array_split(range(max(self._width, len(crew))), len(crew))
+        """Share the slots out among a new crew, and note in `next_episodes` where they start.
+
+        Batches in flight arrive first, and are kept unless a part was lost. The old crew is then free to go.
+        """
+        self._batches = deque(filter(self._arrives, self._batches))
+        held = crew.held()
+        hands = deal_slots(max(self._width, len(held)), held)
+        if self._widths or any(held):
+            for hand, kept in zip(hands, held, strict=True):
+                for slot in set(hand).difference(kept):
+                    next_episodes[slot] = next_episodes.get(slot, 0) + _EPISODES_SKIPPED
         self._crew, self._lag = crew, lag
         self._widths = [len(hand) for hand in hands]
-        self._turns = list(range(len(crew)))
-        crew.hold([{slot: next_episodes.get(slot, 0) for slot in hand.tolist()} for hand in hands], server)
+        self._turns = list(range(len(hands)))
+        crew.hold([{slot: next_episodes.get(slot, 0) for slot in hand} for hand in hands], server)
+
+    def give_up_batches(self) -> None:
+        self._batches.clear()
 
     def take(self, weights: Weights) -> Harvest:
         started = perf_counter()
@@ -67,6 +96,15 @@ class Pipeline:
             batch.absorb(harvest)
         batch.seconds |= {"waiting": arrived - sent, "transfer": sent - started + perf_counter() - arrived}
         return batch
+
+    def _arrives(self, requests: list[_Request]) -> bool:
+        tickets = [request.ticket for request in requests]
+        try:
+            self._crew.wait(tickets)
+            self._crew.redeem(tickets)
+        except LOSSES:
+            return False
+        return True
 
     def _request_batch(self, weights: Any, version: int) -> list[_Request]:
         """Workers take turns, which a seed reproduces. When asynchronous, those with the shortest queues go first."""

@@ -6,13 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from mentee.core.devices import free_memory
 from mentee.core.errors import MenteeError
 from mentee.core.networks import is_large
 from mentee.core.policy import Blueprint
 from mentee.core.settings import Config
 from mentee.learner.algorithms import ALGORITHMS
-from mentee.learner.checkpoint import CheckpointFolder
+from mentee.learner.checkpoint import Checkpoint, CheckpointFolder
 from mentee.replay.chunks import Chunk
+
+_BYTES_PER_ACTOR = 250e6
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,9 @@ class Plan:
     def needs_store(self) -> bool:
         return self.off_policy or bool(self.demonstrations) or self.config.replay.url is not None
 
+    def last_checkpoint(self) -> Checkpoint | None:
+        return self.checkpoints.load() if self.checkpoints.exists() else None
+
 
 class Layout(NamedTuple):
     device: str
@@ -52,15 +58,26 @@ def lay_out(config: Config, blueprint: Blueprint, cores: int, gpus: int, shared_
     actors = config.actors.count
     if actors is None:
         # A learner on a GPU works while the actors do, and keeps a core for itself.
-        free = max(1, min(config.env.count, cores - (device == "cuda" or not shared_cores)))
-        # Fewer actors do as well if the busiest would hold no more slots.
-        actors = math.ceil(config.env.count / math.ceil(config.env.count / free))
+        actors = useful_actors(config.env.count, cores - (device == "cuda" or not shared_cores))
     taking_turns = not actors or (shared_cores and not policy_lag(config, actors, device))
     spare = cores if taking_turns else max(1, cores - actors)
     threads = config.learner.threads or (min(spare, 8) if large and device == "cpu" else 1)
     suits_batching = device == "cuda" and bool(blueprint.spaces.images) and actors > 0
     batched = suits_batching if config.actors.inference == "auto" else config.actors.inference == "batched"
     return Layout(device, threads, actors, batched)
+
+
+def useful_actors(slots: int, most: int) -> int:
+    """Fewer actors than `most` do as well if the busiest would hold no more slots."""
+    return math.ceil(slots / math.ceil(slots / max(1, most)))
+
+
+def check_memory(new_actors: int) -> None:
+    if (needed := new_actors * _BYTES_PER_ACTOR) > (free := free_memory()):
+        raise MenteeError(
+            f"Starting {new_actors} actors takes about {needed / 1e9:.0f} GB of memory, and this machine has "
+            f"{free / 1e9:.0f} GB free. Ask for fewer actors, or use a cluster with --address."
+        )
 
 
 def policy_lag(config: Config, actors: int, device: str) -> int:

@@ -4,29 +4,32 @@ from typing import Any
 
 import ray
 from ray.actor import ActorHandle
-from ray.exceptions import RayTaskError
+from ray.exceptions import RayError, RayTaskError
 
+from mentee.cluster.recovery import Lost
 from mentee.core.errors import MenteeError
 from mentee.core.messages import Harvest, Weights
 from mentee.replay.chunks import Chunk
 
 
 def fetch(references: Any, timeout: float | None = None) -> Any:
-    """`ray.get`, but a user's error comes back as it was raised, without Ray's traceback in its text."""
+    """`ray.get`, but a user's error comes back as it was raised, and whatever Ray could not deliver is `Lost`."""
     try:
         return ray.get(references, timeout=timeout)
     except RayTaskError as error:
         if isinstance(error.cause, MenteeError):
             raise error.cause from None
         raise
+    except RayError as error:
+        raise Lost(f"Ray says: {error}") from None
 
 
 class RayCrew:
     def __init__(self, workers: list[ActorHandle[Any]]) -> None:
         self._workers = workers
 
-    def __len__(self) -> int:
-        return len(self._workers)
+    def held(self) -> list[list[int]]:
+        return fetch([worker.held.remote() for worker in self._workers])
 
     def hold(self, first_episodes: list[dict[int, int]], server: str | None) -> None:
         fetch([worker.hold.remote(hand, server) for worker, hand in zip(self._workers, first_episodes, strict=True)])

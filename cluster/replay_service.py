@@ -1,5 +1,6 @@
 """What runs in the replay actor: it owns the run's store, whichever kind that is."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 from mentee.cluster.plan import Plan
@@ -23,7 +24,11 @@ class ReplayService(EmbeddedStore):
         return "replay"
 
     def open(self, url: str | None, host: str | None = None) -> ChunkStore | None:
-        """The user's Redis, or else a private one on `host` (by default a Unix socket), or else none."""
+        """The user's Redis, or else a private one on `host` (by default a Unix socket), or else none.
+
+        Each call gives a new store, which no writer to an earlier one can reach.
+        """
+        self.close()
         if url is not None:
             from mentee.replay.redis_store import RedisStore
 
@@ -44,12 +49,13 @@ class ReplayService(EmbeddedStore):
         self._server = self._redis = None
 
 
-def stock(store: ChunkStore, plan: Plan) -> None:
-    """Fill a store with the demonstrations, and with the replay of the last checkpoint."""
-    saved = [Chunk(*stored) for stored in plan.checkpoints.replay_chunks()]
+def stock(store: ChunkStore, plan: Plan, unsaved: Sequence[Chunk] = ()) -> None:
+    """Fill a store with the demonstrations, the last checkpoint's replay, and what the learner has read since."""
+    replay = [*(Chunk(*stored) for stored in plan.checkpoints.replay_chunks()), *unsaved]
+    start = replay[-1].end - sum(chunk.steps for chunk in replay) if replay else 0
     store.create(EXPERT)
-    store.create(EXPERIENCE, plan.config.replay.capacity, saved[-1].end - sum(c.steps for c in saved) if saved else 0)
-    for stream, chunks in ((EXPERT, plan.demonstrations), (EXPERIENCE, saved)):
+    store.create(EXPERIENCE, plan.config.replay.capacity, start)
+    for stream, chunks in ((EXPERT, plan.demonstrations), (EXPERIENCE, replay)):
         writer = Writer(store, stream)
         for chunk in chunks:
             writer.write(chunk)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Protocol
+from typing import Any, Protocol
 
 from mentee.cluster.plan import Layout, Plan
 from mentee.cluster.trainer import Snapshot
@@ -14,7 +14,11 @@ class Team(Protocol):
 
     def advance(self, seconds: float) -> Report: ...
 
-    def snapshot(self) -> Snapshot: ...
+    def snapshot(self) -> Snapshot | None:
+        """None while the learner is being replaced."""
+
+    def publish(self, row: dict[str, Any]) -> None:
+        """Give `mentee status` the newest row of metrics."""
 
 
 @contextmanager

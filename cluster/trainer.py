@@ -1,7 +1,7 @@
 """What runs in the learner actor: an algorithm, fed by the pipeline and by caches of the store."""
 
 from time import perf_counter
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -32,6 +32,16 @@ class Snapshot(NamedTuple):
     new_chunks: list[Chunk]
 
 
+class _Switch:
+    """Stands for whichever store is the run's now, so that the caches outlive a lost one."""
+
+    def __init__(self, store: ChunkStore | None) -> None:
+        self.store = store
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.store, name)
+
+
 class Trainer:
     def __repr__(self) -> str:
         return "learner"
@@ -52,6 +62,9 @@ class Trainer:
         _configure_torch(layout.threads, seed)
         algorithm_class = ALGORITHMS[config.algo.name]
         self._expert = self._experience = None
+        self._switch = _Switch(store)
+        self._unsaved: list[Chunk] = []
+        store = store and cast(ChunkStore, self._switch)
         if store and config.expert.demos:
             self._expert = ExpertTail(
                 store, ReplayCache(config.expert.cache, spaces, config.algo, device, rng, "expert.cache")
@@ -78,6 +91,15 @@ class Trainer:
             crew, lag, self._learner.progress.next_episodes, self._server.address if self._server else None
         )
 
+    def connect(self, store: ChunkStore) -> None:
+        """Go on from a new store, which ends with `unsaved_chunks`. Batches in flight went to the old one."""
+        self._switch.store = store
+        self._pipeline.give_up_batches()
+
+    def unsaved_chunks(self) -> list[Chunk]:
+        self._unsaved += self._experience.hand_over_unsaved() if self._experience else []
+        return self._unsaved
+
     def advance(self, seconds: float) -> Report:
         report = self._learner.advance(seconds)
         for name, tail in (("expert_steps", self._expert), ("replay_steps", self._experience)):
@@ -86,8 +108,9 @@ class Trainer:
         return report
 
     def snapshot(self) -> Snapshot:
-        state = self._learner.state()
-        return Snapshot(self._learner.progress, state, self._experience.hand_over_unsaved() if self._experience else [])
+        snapshot = Snapshot(self._learner.progress, self._learner.state(), self.unsaved_chunks())
+        self._unsaved = []
+        return snapshot
 
     def take(self, weights: Weights) -> Harvest:
         if self._server:

@@ -1,11 +1,14 @@
 """What runs in each emulator actor."""
 
+from collections.abc import Callable
 from pathlib import Path
 from time import perf_counter
 
 from mentee.actors.batched_inference import BatchedInference
+from mentee.actors.catalogue import find_spec
 from mentee.actors.collector import Collector
 from mentee.actors.inference import LocalInference
+from mentee.actors.watchdog import Watchdog
 from mentee.core.messages import Harvest, Weights
 from mentee.core.policy import Blueprint
 from mentee.core.settings import Config
@@ -16,14 +19,31 @@ from mentee.replay.store import EXPERIENCE, ChunkStore, Writer
 class Worker:
     """Given a store, it appends its rollouts there; otherwise it returns them."""
 
-    def __init__(self, name: str, config: Config, blueprint: Blueprint, store: ChunkStore | None) -> None:
-        self._name = name
-        self._blueprint = blueprint
-        self._collector = Collector(config, blueprint.spaces)
-        self._writer = Writer(store, EXPERIENCE) if store else None
+    def __init__(
+        self,
+        name: str,
+        config: Config,
+        blueprint: Blueprint,
+        store: ChunkStore | None,
+        watchdog: Callable[[float], Watchdog] | None = None,
+    ) -> None:
+        self._name, self._env_id, self._blueprint = name, config.env.id, blueprint
+        self._watchdog = watchdog(config.actors.timeout) if watchdog and config.actors.timeout else Watchdog()
+        self._collector = Collector(config, blueprint.spaces, self._watchdog)
+        self.connect(store)
 
     def __repr__(self) -> str:
         return self._name
+
+    def prepare(self) -> None:
+        """Import the environment now, so that training does not wait for that when this worker is dealt slots."""
+        find_spec(self._env_id)
+
+    def connect(self, store: ChunkStore | None) -> None:
+        self._writer = Writer(store, EXPERIENCE) if store else None
+
+    def held(self) -> list[int]:
+        return self._collector.held()
 
     def hold(self, first_episodes: dict[int, int], server: str | None) -> None:
         """`server` is the socket of the learner's inference, which exists only on the learner's node."""
@@ -41,3 +61,4 @@ class Worker:
 
     def close(self) -> None:
         self._collector.close()
+        self._watchdog.close()

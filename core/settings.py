@@ -102,16 +102,20 @@ class AlgorithmSettings(Section):
 
 
 class ActorSettings(Section):
-    count: Annotated[Whole, Field(le=4096)] | None = None
-    """Ray actors that step environments; by default one for each free core. 0 runs in one process, without Ray."""
+    count: Annotated[Annotated[Whole, Field(le=4096)] | None, BeforeValidator(lambda n: None if n == "auto" else n)] = (
+        None
+    )
+    """Ray actors that step environments. `auto` follows the free cores. 0 runs in one process, without Ray."""
     cpus: Weight = 1
     """CPUs reserved for each actor on a cluster. On a Ray that the run started, actors share the cores."""
     lag: Annotated[Whole, Field(le=1024)] | None = None
     """How many batches old the acting policy may be: 0 is lock-step, 1 pipelined, more is asynchronous."""
     inference: Literal["auto", "local", "batched"] = "auto"
     """`batched` has the learner's device act for all actors on its node. `auto` does so for images on a GPU."""
-    timeout: Positive = 60
-    """Seconds that an environment may take over one step or reset before its actor is replaced."""
+    timeout: Positive | None = 60
+    """Seconds that an environment may take over one step or reset before it is replaced. `null` suits a debugger."""
+    wait: Positive | None = None
+    """Seconds to wait for nodes or a Redis: 120, or 900 on an autoscaling cluster. If set, nodes are expected."""
 
 
 class LearnerSettings(Section):

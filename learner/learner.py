@@ -37,21 +37,25 @@ class Learner:
         self._stop = algorithm.context.config.stop
         self._stats: Stats = {}
         self._clock_origin: float | None = None
+        self._account = Harvest()  # since the last report, which a lost actor may put off
+        self._half_learnt = False
 
     def advance(self, seconds: float) -> Report:
         """Train for about this long, or until the run should stop."""
         progress, started = self.progress, perf_counter()
         if self._clock_origin is None:
             self._clock_origin = started - progress.seconds
-        account = Harvest()
         while not progress.reason_to_stop(self._stop) and perf_counter() - started < seconds:
-            account.absorb(self._train_on_one_batch())
+            self._account.absorb(self._train_on_one_batch())
             progress.seconds = perf_counter() - self._clock_origin
+        account, self._account = self._account, Harvest()
         measures = {"updates": self.algorithm.updates} | {name: value.item() for name, value in self._stats.items()}
         reason = progress.reason_to_stop(self._stop)
         return Report(progress.model_copy(deep=True), reason, measures, account.lag, account.seconds, account.faults)
 
     def state(self) -> Arrays:
+        if self._half_learnt:
+            raise MenteeError("An update was cut short, and its state was not saved. The last checkpoint stands.")
         return self._finite_copy(self.algorithm)
 
     def _train_on_one_batch(self) -> Harvest:
@@ -60,6 +64,7 @@ class Learner:
         copied = perf_counter()
         harvest = self._source.take(weights)
         taken = perf_counter()
+        self._half_learnt = True
         if algorithm.settings.anneal:
             algorithm.scale_rates(1 - self.progress.budget_spent(self._stop))
         self.progress.absorb(harvest, self._stop.window)
@@ -70,6 +75,7 @@ class Learner:
         for rollout in harvest.rollouts:
             algorithm.observe_states(rollout)
         algorithm.version += 1
+        self._half_learnt = False
         if algorithm.device.type == "cuda":
             torch.cuda.current_stream().synchronize()
         harvest.absorb(Harvest(seconds={"update": perf_counter() - taken, "transfer": copied - started}))

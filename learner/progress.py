@@ -23,7 +23,9 @@ class Progress(BaseModel):
         self.frames += harvest.frames
         self.episodes += len(harvest.scores)
         self.recent_scores = (self.recent_scores + harvest.scores)[-window:]
-        self.next_episodes |= harvest.next_episodes
+        for slot, episode in harvest.next_episodes.items():
+            # A slot's last holder may report after the slot has moved on.
+            self.next_episodes[slot] = max(episode, self.next_episodes.get(slot, 0))
 
     def budget_spent(self, stop: StopSettings) -> float:
         """The share of the step or time limit, whichever is nearer its end."""

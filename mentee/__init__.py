@@ -6,13 +6,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from mentee.agent import Agent, evaluate, load
     from mentee.core.errors import MenteeError
+    from mentee.operations import scale, status, stop
     from mentee.training import Result, resume, train
 
-__all__ = ["Agent", "MenteeError", "Result", "evaluate", "load", "resume", "train"]
+__all__ = ["Agent", "MenteeError", "Result", "evaluate", "load", "resume", "scale", "status", "stop", "train"]
 
 _HOMES = {
     "agent": ("Agent", "evaluate", "load"),
     "core.errors": ("MenteeError",),
+    "operations": ("scale", "status", "stop"),
     "training": ("Result", "resume", "train"),
 }
 

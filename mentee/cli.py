@@ -29,6 +29,8 @@ Overrides = Annotated[
     list[str] | None, typer.Argument(help="Settings, such as algo.name=acktr.", metavar="[KEY=VALUE]...")
 ]
 Address = Annotated[str | None, typer.Option(help="A running Ray cluster. By default the run starts its own Ray.")]
+LiveRun = Annotated[str, typer.Argument(help="The run's folder or, with --address, its name.", metavar="RUN")]
+RunAddress = Annotated[str | None, typer.Option("--address", help="The Ray cluster on which the run trains.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 _SIGNAL_STATUSES = {"interrupted": 130, "terminated": 143}
@@ -49,6 +51,33 @@ def train(
 def resume(run: Run, overrides: Overrides = None, address: Address = None) -> None:
     """Go on from a run's last checkpoint."""
     _exit_with(mentee.resume(run, *overrides or [], address=address))
+
+
+@app.command()
+def status(run: LiveRun, address: RunAddress = None, as_json: AsJson = False) -> None:
+    """Show how a run is doing."""
+    from mentee.operations import describe_status
+
+    facts = mentee.status(run, address)
+    print(json.dumps(facts) if as_json else describe_status(facts))
+
+
+@app.command()
+def scale(
+    run: LiveRun,
+    actors: Annotated[int, typer.Argument(help="How many actors it should have.", metavar="N")],
+    address: RunAddress = None,
+) -> None:
+    """Change a live run's number of actors."""
+    from mentee.operations import describe_status
+
+    print(describe_status(mentee.scale(run, actors, address)))
+
+
+@app.command()
+def stop(run: LiveRun, address: RunAddress = None) -> None:
+    """End a live run, with a checkpoint."""
+    print(f"Stopped {run}." if mentee.stop(run, address) else f"{run} is not training.")
 
 
 @app.command("eval")

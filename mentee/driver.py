@@ -1,5 +1,6 @@
 """Watches over a team while it trains: metrics, checkpoints, and stopping."""
 
+import errno
 import signal
 import threading
 from collections.abc import Iterator
@@ -9,13 +10,16 @@ from typing import Any
 
 from mentee.cluster.plan import Plan
 from mentee.cluster.team import Team
+from mentee.core.errors import MenteeError
 from mentee.display import Display
 from mentee.learner.progress import Progress
 from mentee.metrics import MetricsLog, Row, Tally, bottleneck
+from mentee.operations import STOP_FILE
 from mentee.run_folder import RunFolder
 
 _STRETCH_SECONDS = 0.5
 _ROW_SECONDS = 2
+_OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT)
 _SIGNAL_REASONS = {signal.SIGINT: "interrupted", signal.SIGTERM: "terminated"}
 
 
@@ -23,61 +27,83 @@ class Driver:
     def __init__(self, plan: Plan, team: Team, folder: RunFolder, display: Display) -> None:
         self._plan, self._team, self._folder, self._display = plan, team, folder, display
         self._reason: str | None = None
+        self._ordered: str | None = None  # the reason to stop that came from outside
+        self._can_save = True
 
     def run(self) -> Row:
-        """Train until a limit or a signal, and return the summary."""
-        checkpoints = self._folder.checkpoints
-        start = checkpoints.manifest().progress if checkpoints.exists() else Progress()
-        self._folder.rewind(start.steps)
-        with self._stopping_on_signals(), closing(MetricsLog(self._folder)) as log:
+        """Train until a limit, a signal or `mentee stop`, and return the summary."""
+        with self._stopping_on_signals():
             try:
-                whole = self._train(start, log)
-            except Exception:
+                while not (whole := self._train_from_checkpoint()):
+                    self._display.say("The new learner goes on from the last checkpoint.")
+            except Exception as error:
                 self._save_what_is_left()
+                if isinstance(error, OSError) and error.errno in _OUT_OF_SPACE:
+                    raise MenteeError(
+                        f"Cannot write in {self._folder.path}: {error.strerror}. The last checkpoint is whole."
+                    ) from None
                 raise
-            self._save()
         row = whole.row()
         summary = row | {"reason": self._reason, "bottleneck": bottleneck(row, self._team.layout)}
         self._folder.write_summary(summary)
         return summary
 
-    def _train(self, start: Progress, log: MetricsLog) -> Tally:
-        config = self._plan.config
+    def _train_from_checkpoint(self) -> Tally | None:
+        """The whole tally once the run has ended, or None if a lost learner has taken it back to the checkpoint."""
+        config, checkpoints = self._plan.config, self._folder.checkpoints
+        start = checkpoints.manifest().progress if checkpoints.exists() else Progress()
+        self._folder.rewind(start.steps)
         whole, recent, saved_at = Tally(start), Tally(start), monotonic()
-        while True:
-            report = self._team.advance(min(_STRETCH_SECONDS, config.checkpoint.seconds))
-            reason = self._reason = self._reason or report.reason_to_stop
-            for fault in report.faults:
-                self._display.say(fault)
-            for tally in (whole, recent):
-                tally.add(report, self._team.layout)
-            if recent.seconds >= _ROW_SECONDS or (reason and recent.seconds):
-                log.write(row := recent.row())
-                self._display.show(row, report.progress.budget_spent(config.stop))
-                recent = Tally(report.progress)
-            if reason:
-                return whole
-            if monotonic() - saved_at >= config.checkpoint.seconds:
-                saved_at = monotonic()
-                self._save()
+        with closing(MetricsLog(self._folder)) as log:
+            while True:
+                report = self._team.advance(min(_STRETCH_SECONDS, config.checkpoint.seconds))
+                for fault in report.faults:
+                    self._display.say(fault)
+                if report.progress.steps < whole.progress.steps:
+                    return None
+                self._reason = self._order_to_stop() or report.reason_to_stop
+                for tally in (whole, recent):
+                    tally.add(report, self._team.layout)
+                if recent.seconds >= _ROW_SECONDS or (self._reason and recent.seconds):
+                    log.write(row := recent.row())
+                    self._team.publish(row)
+                    self._display.show(row, report.progress.budget_spent(config.stop))
+                    recent = Tally(report.progress)
+                if self._reason or monotonic() - saved_at >= config.checkpoint.seconds:
+                    saved_at, saved = monotonic(), self._save()
+                    # A limit that only a lost learner reached must be reached again.
+                    if self._reason and (saved or not hasattr(config.stop, self._reason)):
+                        return whole
 
-    def _save(self) -> None:
-        self._folder.write_checkpoint(self._plan, self._team.snapshot())
+    def _order_to_stop(self) -> str | None:
+        if (request := self._plan.folder / STOP_FILE).exists():
+            request.unlink(missing_ok=True)
+            self._ordered = self._ordered or "stopped"
+        return self._ordered
+
+    def _save(self) -> bool:
+        if not (snapshot := self._team.snapshot()):
+            return False
+        # The snapshot holds the only list of the replay's new chunks, so no later checkpoint may follow a failed one.
+        self._can_save = False
+        self._folder.write_checkpoint(self._plan, snapshot)
+        self._can_save = True
+        return True
 
     def _save_what_is_left(self) -> None:
         # The error in hand is the one to report, whatever stops this.
         with suppress(Exception):
-            self._save()
-            self._display.say(f"Saved a checkpoint. Go on with: mentee resume {self._folder.path}")
+            if self._can_save and self._save():
+                self._display.say(f"Saved a checkpoint. Go on with: mentee resume {self._folder.path}")
 
     @contextmanager
     def _stopping_on_signals(self) -> Iterator[None]:
         """The first signal ends the run after the batch in hand, with a checkpoint. A second ends it at once."""
 
         def stop(number: int, _: Any) -> None:
-            if self._reason in _SIGNAL_REASONS.values():
+            if self._ordered in _SIGNAL_REASONS.values():
                 raise KeyboardInterrupt
-            self._reason = _SIGNAL_REASONS[signal.Signals(number)]
+            self._ordered = _SIGNAL_REASONS[signal.Signals(number)]
 
         on_main_thread = threading.current_thread() is threading.main_thread()
         earlier = {number: signal.signal(number, stop) for number in _SIGNAL_REASONS if on_main_thread}

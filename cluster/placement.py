@@ -1,0 +1,103 @@
+"""Whether a run fits the cluster's nodes. Ray would leave one that does not pending for ever."""
+
+import math
+from collections.abc import Iterable
+from time import monotonic, sleep
+from typing import NamedTuple, Self
+
+from ray._private.state import available_resources_per_node, total_resources_per_node
+from ray.experimental.internal_kv import internal_kv_get_gcs_client
+
+from mentee.cluster.plan import Layout, Plan, lay_out, useful_actors
+from mentee.core.errors import MenteeError
+
+# Ray's account of what is free lags behind a run that has just ended.
+_SETTLING_SECONDS = 3
+
+
+class Node(NamedTuple):
+    cpus: float
+    gpus: float
+
+
+class Nodes(list[Node]):
+    @classmethod
+    def whole(cls) -> Self:
+        return cls._of(total_resources_per_node().values())
+
+    @classmethod
+    def free(cls) -> Self:
+        return cls._of(available_resources_per_node().values())
+
+    @classmethod
+    def _of(cls, nodes: Iterable[dict[str, float]]) -> Self:
+        return cls(Node(resources.get("CPU", 0), resources.get("GPU", 0)) for resources in nodes)
+
+    def room(self, cpus: float) -> float:
+        """For how many actors of this size. An actor cannot span nodes."""
+        return sum(math.floor(node.cpus / cpus + 1e-6) for node in self) if cpus else math.inf
+
+    def room_beside(self, learner: Node, cpus: float) -> float:
+        """The same, wherever Ray puts the learner; -1 if that fits nowhere."""
+        hosts = [index for index, node in enumerate(self) if node.cpus >= learner.cpus and node.gpus >= learner.gpus]
+        rests = (Nodes([*self[:i], Node(self[i].cpus - learner.cpus, 0), *self[i + 1 :]]) for i in hosts)
+        return min((rest.room(cpus) for rest in rests), default=-1)
+
+    def __str__(self) -> str:
+        cpus, gpus = sum(node.cpus for node in self), sum(node.gpus for node in self)
+        largest = f" (at most {max(node.cpus for node in self):g} CPUs on one node)" if len(self) > 1 else ""
+        return f"{cpus:g} CPUs and {gpus:g} GPUs{largest}"
+
+
+def autoscales() -> bool:
+    """An autoscaler, Ray's own or KubeRay's, names the type of each node that it starts."""
+    return any(node.node_type_name for node in internal_kv_get_gcs_client().get_all_node_info().values())
+
+
+def learner_needs(layout: Layout) -> Node:
+    return Node(layout.threads, int(layout.device == "cuda"))
+
+
+def describe_need(layout: Layout, actors: int, cpus: float) -> str:
+    learner = learner_needs(layout)
+    return (
+        f"The learner and {actors} actors need {actors * cpus + learner.cpus:g} CPUs and {learner.gpus:g} GPUs "
+        f"({learner.cpus:g} CPUs on one node for the learner, {cpus:g} for each actor), but the cluster has "
+        f"{Nodes.whole()}, of which {Nodes.free()} are free."
+    )
+
+
+def place(plan: Plan, nodes_may_come: bool) -> Layout:
+    """Lay a run out on what is free in a cluster, or refuse it."""
+    cpus, deadline = plan.config.actors.cpus, monotonic() + _SETTLING_SECONDS
+    while True:
+        layout = _fit(plan, free := Nodes.free())
+        learner = learner_needs(layout)
+        if free.room_beside(learner, cpus) >= layout.actors:
+            return layout
+        if nodes_may_come:
+            plan.announce(f"{describe_need(layout, layout.actors, cpus)} Waiting for nodes.")
+            return layout
+        if Nodes.whole().room_beside(learner, cpus) < layout.actors or monotonic() > deadline:
+            raise MenteeError(
+                f"{describe_need(layout, layout.actors, cpus)} Change actors.count, actors.cpus, learner.threads or "
+                "learner.device, add nodes, or set actors.wait to wait for them."
+            )
+        sleep(0.1)
+
+
+def _fit(plan: Plan, free: Nodes) -> Layout:
+    """What the config leaves open is cut to what single nodes can hold."""
+    config = plan.config
+    gpus = int(sum(node.gpus for node in free)) or config.learner.device == "cuda"
+    layout = lay_out(config, plan.blueprint, int(sum(node.cpus for node in free)), gpus, shared_cores=False)
+    while (
+        config.learner.threads is None
+        and layout.threads > 1
+        and free.room_beside(learner_needs(layout), config.actors.cpus) < (config.actors.count or 1)
+    ):
+        layout = layout._replace(threads=layout.threads - 1)
+    if config.actors.count is None:
+        room = free.room_beside(learner_needs(layout), config.actors.cpus)
+        layout = layout._replace(actors=useful_actors(config.env.count, int(min(layout.actors, room))))
+    return layout
