@@ -30,7 +30,10 @@ class AtariEmulator(Emulator):
     def __init__(self, settings: EnvSettings) -> None:
         super().__init__(settings)
         if unknown := settings.kwargs.keys() - _KWARGS:
-            raise MenteeError(f"env.kwargs.{min(unknown)} does not apply to Atari, which takes {', '.join(_KWARGS)}.")
+            raise MenteeError(
+                f"env.kwargs.{min(unknown)} does not apply to Atari, which takes {', '.join(_KWARGS)}. "
+                "The rest are settings of their own, such as env.frame_skip and env.sticky."
+            )
         game = gymnasium.spec(settings.id).kwargs | settings.kwargs
         ALEInterface.setLoggerMode(LoggerMode.Error)
         self._ale = ale = ALEInterface()
@@ -40,10 +43,14 @@ class AtariEmulator(Emulator):
         rom = roms.get_rom_path(game["game"])
         assert rom, "ale-py registers only games that it ships"
         ale.loadROM(rom)
-        if "mode" in game:
-            ale.setMode(game["mode"])
-        if "difficulty" in game:
-            ale.setDifficulty(game["difficulty"])
+        for name, choices, choose in (
+            ("mode", ale.getAvailableModes(), ale.setMode),
+            ("difficulty", ale.getAvailableDifficulties(), ale.setDifficulty),
+        ):
+            if game.get(name) is not None:
+                if game[name] not in choices:
+                    raise MenteeError(f"env.kwargs.{name}: {settings.id} has {', '.join(map(str, choices))}.")
+                choose(game[name])
         self._power_on = ale.cloneState(include_rng=True)
         self._actions = ale.getLegalActionSet() if game.get("full_action_space") else ale.getMinimalActionSet()
         self._screens = [np.zeros(ale.getScreenDims(), np.uint8) for _ in range(2)]
@@ -61,6 +68,8 @@ class AtariEmulator(Emulator):
         self._held = Action.NOOP
         for _ in range(self._rng.integers(self.settings.noops) + 1 if self.settings.noops else 0):
             self._ale.act(Action.NOOP)
+            if self._ale.game_over():
+                raise MenteeError(f"{self.settings.id} ends during its idle start. Lower env.noops.")
         self._lives = self._ale.lives()
         self._ale.getScreenGrayscale(self._screens[1])
         return self.spaces.encode(self._screens[1])

@@ -27,25 +27,31 @@ class Description(NamedTuple):
 
 
 def describe(settings: EnvSettings) -> Description:
-    spec = find_spec(settings.id)
-    emulator_class = _emulator_class(spec)
-    for name in _FAMILY_SETTINGS:
-        if getattr(settings, name) is not None and name not in emulator_class.defaults:
-            raise MenteeError(f"env.{name} does not apply to {settings.id}. Leave it out.")
-    defaults = emulator_class.defaults
-    if "sticky" in defaults:
-        defaults = defaults | {"sticky": spec.kwargs["repeat_action_probability"]}
-    unset = {name: value for name, value in defaults.items() if getattr(settings, name) is None}
-    settings = settings.model_copy(update=unset)
+    settings = with_defaults(settings)
     try:
-        with emulator_class(settings) as emulator:
-            return Description(settings, emulator.spaces, spec.reward_threshold)
-    except gymnasium.error.Error as error:
+        with make_emulator(settings) as emulator:
+            return Description(settings, emulator.spaces, find_spec(settings.id).reward_threshold)
+    except MenteeError:
+        raise
+    except (gymnasium.error.Error, ImportError) as error:
         raise MenteeError(f"env.id: {settings.id} cannot be made: {error}") from None
-    except TypeError as error:
+    except Exception as error:
+        # Without kwargs, the fault is in the environment's code, and its author needs the traceback.
         if not settings.kwargs:
             raise
-        raise MenteeError(f"env.kwargs do not fit {settings.id}: {error}") from None
+        raise MenteeError(f"env.kwargs do not fit {settings.id}: {type(error).__name__}: {error}") from None
+
+
+def with_defaults(settings: EnvSettings) -> EnvSettings:
+    spec = find_spec(settings.id)
+    defaults = _emulator_class(spec).defaults
+    for name in _FAMILY_SETTINGS:
+        if getattr(settings, name) is not None and name not in defaults:
+            raise MenteeError(f"env.{name} does not apply to {settings.id}. Leave it out.")
+    if "sticky" in defaults:
+        defaults = defaults | {"sticky": spec.kwargs.get("repeat_action_probability", 0.25)}
+    unset = {name: value for name, value in defaults.items() if getattr(settings, name) is None}
+    return settings.model_copy(update=unset)
 
 
 def make_emulator(settings: EnvSettings) -> Emulator:
@@ -53,8 +59,8 @@ def make_emulator(settings: EnvSettings) -> Emulator:
 
 
 def find_spec(env_id: str) -> EnvSpec:
-    module, _, name = env_id.rpartition(":")
-    if module:
+    module, colon, name = env_id.rpartition(":")
+    if colon:
         _import_users_module(module)
     for provider in ("ale_py", "vizdoom.gymnasium_wrapper"):
         if name not in gymnasium.registry:
@@ -66,6 +72,8 @@ def find_spec(env_id: str) -> EnvSpec:
 
 
 def _import_users_module(module: str) -> None:
+    if module.endswith(".py") or "/" in module or ":" in module or not all(module.split(".")):
+        raise MenteeError("env.id: name the module as `import` would, such as maze:Maze-v0 for ./maze.py.")
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     try:

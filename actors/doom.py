@@ -30,7 +30,9 @@ class DoomEmulator(Emulator):
 
     def __init__(self, settings: EnvSettings) -> None:
         super().__init__(settings)
-        scenario: Any = gymnasium.make(settings.id, **settings.kwargs).unwrapped
+        if "frame_skip" in settings.kwargs:
+            raise MenteeError("env.kwargs.frame_skip does not apply to ViZDoom. Set env.frame_skip.")
+        scenario = _scenario(settings)
         self.game = game = scenario.game
         self._presses = self._choose_buttons(scenario)
         game.set_screen_resolution(vizdoom.ScreenResolution.RES_160X120)
@@ -85,7 +87,7 @@ class DoomEmulator(Emulator):
 
     def _reset(self, seed: int) -> Arrays:
         self._janitor = self._janitor or self._start_engine()
-        self.game.set_seed(seed)
+        self.game.set_seed(seed % 2**32)
         self.game.new_episode()
         if self.settings.start:
             self._move_to(self.settings.start, np.random.default_rng(seed))
@@ -115,3 +117,21 @@ class DoomEmulator(Emulator):
         if self._janitor:
             self._janitor.dismiss()
             self._janitor = None
+
+
+def gymnasium_actions(settings: EnvSettings) -> list[Any]:
+    """For each of the emulator's actions, the one that presses the same button in ViZDoom's Gymnasium environment."""
+    scenario = _scenario(settings)
+    if not settings.buttons:
+        return list(range(scenario.action_space.n))
+    available = [button.name for button in scenario.game.get_available_buttons()]
+    if missing := set(settings.buttons) - set(available):
+        raise MenteeError(f"The agent presses {min(missing)}, which Gymnasium's {settings.id} does not have.")
+    presses = [[int(button == name) for button in available] for name in settings.buttons]
+    if isinstance(scenario.action_space, gymnasium.spaces.Discrete):
+        return [np.array(scenario.button_map).tolist().index(press) for press in presses]
+    return list(np.array(presses, scenario.action_space.dtype))
+
+
+def _scenario(settings: EnvSettings) -> Any:
+    return gymnasium.make(settings.id, **settings.kwargs).unwrapped

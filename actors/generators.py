@@ -1,14 +1,16 @@
 """Scripted experts, which make demonstrations where no recording is needed."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mentee.actors.catalogue import make_emulator
 from mentee.actors.emulator import Emulator
-from mentee.core.action_log import ActionLog, LoggedGame
+from mentee.actors.playback import as_rollout
+from mentee.core.action_log import LoggedGame
 from mentee.core.errors import MenteeError
+from mentee.core.rollout import Rollout
 from mentee.core.seeds import Purpose, derive_seed
 from mentee.core.settings import EnvSettings
 from mentee.core.spaces import VECTOR, Arrays
@@ -17,6 +19,11 @@ from mentee.core.spaces import VECTOR, Arrays
 Expert = Callable[[Arrays, np.random.Generator], Any]
 
 _TRIES_FOR_EACH_GAME = 5
+
+
+class Demonstration(NamedTuple):
+    logged: LoggedGame
+    rollout: Rollout
 
 
 def _my_way_home(emulator: Emulator) -> Expert:
@@ -41,29 +48,33 @@ GENERATORS: dict[str, tuple[str, Callable[[Emulator], Expert]]] = {
 }
 
 
-def generate(name: str, settings: EnvSettings, count: int, run_seed: int) -> ActionLog:
+def generate(name: str, settings: EnvSettings, count: int, run_seed: int) -> Iterator[Demonstration]:
     """`count` games that reach the goal, on seeds that training and evaluation never use."""
     playable, make_expert = GENERATORS[name]
     if not settings.id.startswith(playable):
         raise MenteeError(f"expert.demos: {name} plays {playable}, not {settings.id}.")
-    games = []
+    missing = count
     with make_emulator(settings) as emulator:
         expert = make_expert(emulator)
         for attempt in range(count * _TRIES_FOR_EACH_GAME):
             if game := _play(emulator, expert, derive_seed(run_seed, Purpose.DEMONSTRATION, attempt)):
-                games.append(game)
-            if len(games) == count:
-                return ActionLog(env=settings, games=games)
+                yield game
+                if not (missing := missing - 1):
+                    return
     raise MenteeError(f"expert.demos: {name} too seldom reaches the goal. Raise env.max_steps or lower env.frame_skip.")
 
 
-def _play(emulator: Emulator, expert: Expert, seed: int) -> LoggedGame | None:
+def _play(emulator: Emulator, expert: Expert, seed: int) -> Demonstration | None:
     rng = np.random.default_rng(seed)
-    observation, actions, score = emulator.reset(seed), [], 0.0
+    first = observation = emulator.reset(seed)
+    actions, steps = [], []
     while True:
         action = expert(observation, rng)
-        step = emulator.step(action)
         actions.append(np.asarray(action).tolist())
-        observation, score = step.observation, score + step.reward
-        if step.terminated or step.truncated:
-            return LoggedGame(seed=seed, score=score, actions=actions) if step.terminated else None
+        steps.append(step := emulator.step(action))
+        observation = step.observation
+        if step.terminated:
+            logged = LoggedGame(seed=seed, score=sum(step.reward for step in steps), actions=actions)
+            return Demonstration(logged, as_rollout(emulator.spaces, first, logged, steps))
+        if step.truncated:
+            return None

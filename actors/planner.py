@@ -47,6 +47,8 @@ class Planner:
         variables = (GameVariable.POSITION_X, GameVariable.POSITION_Y, GameVariable.ANGLE)
         x, y, heading = map(self._game.get_game_variable, variables)
         target = _cell(x, y)
+        if target not in self._next_cell:
+            raise MenteeError(f"The planner knows no way to the goal from ({x:.0f}, {y:.0f}). Move env.start.")
         for _ in range(_LOOKAHEAD_CELLS):
             target = self._next_cell[target]
         bearing = math.degrees(math.atan2(target[1] * _CELL - y, target[0] * _CELL - x))

@@ -2,40 +2,46 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from mentee.actors.catalogue import describe, make_emulator
+from mentee.actors.catalogue import describe, make_emulator, with_defaults
 from mentee.actors.emulator import Emulator, Step
 from mentee.core.action_log import ActionLog, LoggedGame, differences
 from mentee.core.errors import MenteeError
 from mentee.core.rollout import Rollout
 from mentee.core.settings import EnvSettings
+from mentee.core.spaces import Arrays, ContinuousActions, DiscreteActions, Spaces
 
 
 def render(log: ActionLog, settings: EnvSettings) -> Iterator[Rollout]:
-    if misfits := differences(log.env, settings):
+    """The log's games, played under `settings`. Its own are only compared with those."""
+    if misfits := differences(with_defaults(log.env) if log.env.id == settings.id else log.env, settings):
         raise MenteeError(f"it was recorded under other settings: {'; '.join(misfits)}")
     with make_emulator(settings.model_copy(update={"max_steps": None})) as emulator:
-        spaces = emulator.spaces
         for number, game in enumerate(log.games, 1):
-            frames = [emulator.reset(game.seed)]
-            steps = list(_checked_steps(emulator, game, number))
-            yield Rollout.of_game(
-                spaces.stack_observations(frames + [step.observation for step in steps]),
-                spaces.stack,
-                spaces.actions.from_env(np.array(game.actions[: len(steps)])),
-                np.array([step.reward for step in steps]),
-                np.array([step.terminated or step.life_lost for step in steps]),
-            )
+            first = emulator.reset(game.seed)
+            yield as_rollout(emulator.spaces, first, game, list(_checked_steps(emulator, game, number)))
 
 
-def replay_scores(log: ActionLog, trusted_id: str | None) -> list[tuple[int, float]]:
+def as_rollout(spaces: Spaces, first: Arrays, game: LoggedGame, steps: list[Step]) -> Rollout:
+    return Rollout.of_game(
+        spaces.stack_observations([first, *(step.observation for step in steps)]),
+        spaces.stack,
+        spaces.actions.from_env(np.array(game.actions[: len(steps)])),
+        np.array([step.reward for step in steps]),
+        np.array([step.terminated or step.life_lost for step in steps]),
+    )
+
+
+def replay_scores(log: ActionLog, trusted: EnvSettings | None) -> list[tuple[int, float]]:
     """The steps and score of each game, played under the log's own settings."""
-    if ":" in log.env.id and log.env.id != trusted_id:
-        raise MenteeError(f"it asks for a module to be imported; if you trust that, add --env {log.env.id}")
+    env = log.env.model_copy(update={"size": None, "frame_stack": None})
+    if trusted is None or (env.id, env.kwargs) != (trusted.id, trusted.kwargs):
+        _refuse_code(env)
     results = []
-    with make_emulator(describe(log.env).settings) as emulator:
+    with make_emulator(describe(env).settings) as emulator:
         for number, game in enumerate(log.games, 1):
             emulator.reset(game.seed)
             rewards = [step.reward for step in _checked_steps(emulator, game, number)]
@@ -43,10 +49,19 @@ def replay_scores(log: ActionLog, trusted_id: str | None) -> list[tuple[int, flo
     return results
 
 
+def _refuse_code(env: EnvSettings) -> None:
+    """Only the user may name a module or a file, and any text among the kwargs could be a file's name."""
+    remedy = "if you trust it, give --env an id or a recipe with the same env.id and env.kwargs"
+    if ":" in env.id:
+        raise MenteeError(f"its env.id, {env.id!r}, asks for a module to be imported; {remedy}")
+    for name, value in env.kwargs.items():
+        if not name.isidentifier() or not isinstance(value, int | float):
+            raise MenteeError(f"its env.kwargs has {name!r}, which is not a number and could name a program; {remedy}")
+
+
 def _checked_steps(emulator: Emulator, game: LoggedGame, number: int) -> Iterator[Step]:
-    actions = emulator.spaces.actions
     score = 0.0
-    for action in actions.to_env(actions.from_env(np.array(game.actions))):
+    for action in _actions(emulator.spaces.actions, game, number):
         step = emulator.step(action)
         score += step.reward
         yield step
@@ -54,3 +69,15 @@ def _checked_steps(emulator: Emulator, game: LoggedGame, number: int) -> Iterato
             break
     if not math.isclose(score, game.score, rel_tol=1e-4, abs_tol=1e-4):
         raise MenteeError(f"game {number} replays to {score:g}, not to its recorded score of {game.score:g}")
+
+
+def _actions(space: DiscreteActions | ContinuousActions, game: LoggedGame, number: int) -> Any:
+    try:
+        logged = np.array(game.actions, np.float64)
+    except (ValueError, OverflowError):
+        raise MenteeError(f"the actions of game {number} differ in length, or are too large") from None
+    scaled = space.from_env(logged)
+    if isinstance(space, DiscreteActions):
+        return space.to_env(scaled)
+    # Not by way of the policy's scale: a simulation can turn that rounding into another game.
+    return logged.reshape(scaled.shape).clip(space.low, space.high).astype(space.dtype).reshape(-1, *space.shape)

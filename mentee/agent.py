@@ -1,27 +1,33 @@
 """`load` and `evaluate`: a trained policy, without Ray."""
 
 import os
+from collections.abc import Mapping
+from functools import cached_property, reduce
+from operator import getitem
 from typing import Any
 
 import numpy as np
 import torch
 
+from mentee.actors.catalogue import find_spec
 from mentee.actors.evaluation import play_games
 from mentee.actors.inference import advance_stacks, show_frame
-from mentee.config import resolve
+from mentee.config import as_saved, resolve
 from mentee.core.errors import MenteeError
 from mentee.core.policy import Blueprint, Policy
+from mentee.core.settings import Config, EnvSettings
+from mentee.core.spaces import Arrays, Choice, Spaces
 from mentee.learner.algorithms import ALGORITHMS
 from mentee.recipes import Override, read_overrides
 from mentee.run_folder import RunFolder
 
 
 class Agent:
-    """Acts on one environment's own observations, and answers on the scale of its actions."""
+    """Acts on the observations of the Gymnasium environment that it was trained on, and answers with its actions."""
 
-    def __init__(self, blueprint: Blueprint, policy: Policy, greedy: bool, seed: int | None) -> None:
+    def __init__(self, env: EnvSettings, blueprint: Blueprint, policy: Policy, greedy: bool, seed: int | None) -> None:
         self.greedy = greedy
-        self._spaces, self._policy = blueprint.spaces, policy
+        self._env, self._spaces, self._policy = env, blueprint.spaces, policy
         self._rng = np.random.default_rng(seed)
         self._states = self._spaces.empty_observations(1, self._spaces.stack)
         self._inputs = {name: torch.from_numpy(array) for name, array in self._states.items()}
@@ -33,25 +39,35 @@ class Agent:
 
     @torch.inference_mode()
     def act(self, observation: Any, greedy: bool | None = None) -> Any:
-        advance_stacks(self._states)
+        # Only Mentee's own emulators have images without a native shape, and of those only ViZDoom has a "screen".
+        own_emulator = any(image.native_shape is None for image in self._spaces.images)
+        from_doom = own_emulator and isinstance(observation, Mapping) and "screen" in observation
         try:
-            show_frame(self._states, 0, self._spaces.encode(observation), first=self._first)
+            frame = _encode(self._spaces, observation["screen"] if from_doom else observation)
         except (ValueError, KeyError, IndexError, TypeError) as error:
-            raise MenteeError(f"This is not one observation of the environment that was trained on: {error}") from None
+            problem = f"it has no part {error}" if isinstance(error, KeyError) else error
+            raise MenteeError(f"This is not one observation of {self._env.id}: {problem}.") from None
+        advance_stacks(self._states)
+        show_frame(self._states, 0, frame, first=self._first)
         self._first = False
         noise = self._spaces.actions.noise(self._rng, 1) * (not (self.greedy if greedy is None else greedy))
-        return self._spaces.actions.to_env(self._policy.decide(self._inputs, torch.from_numpy(noise)).actions.numpy())[
-            0
-        ]
+        decision = self._policy.decide(self._inputs, torch.from_numpy(noise))
+        (action,) = self._spaces.actions.to_env(decision.actions.numpy())
+        return self._doom_actions[action] if from_doom else action
+
+    @cached_property
+    def _doom_actions(self) -> list[Any]:
+        from mentee.actors.doom import gymnasium_actions
+
+        find_spec(self._env.id)
+        return gymnasium_actions(self._env)
 
 
 def load(run: str | os.PathLike[str], greedy: bool | None = None, seed: int | None = None) -> Agent:
     """The policy of a run's last checkpoint. Unless `greedy` says otherwise, it acts as `evaluate` would."""
     folder = RunFolder(run)
-    saved = folder.read_config()
-    if greedy is None:
-        greedy = _is_greedy(saved["eval"]["greedy"], saved["algo"]["name"])
-    return Agent(*_load_policy(folder), greedy, seed)
+    config = as_saved(folder.read_config())
+    return Agent(config.env, *_load_policy(folder), _is_greedy(config) if greedy is None else greedy, seed)
 
 
 def evaluate(run: str | os.PathLike[str], *overrides: Override, episodes: int = 100) -> dict[str, Any]:
@@ -63,14 +79,35 @@ def evaluate(run: str | os.PathLike[str], *overrides: Override, episodes: int = 
     blueprint, policy = _load_policy(folder)
     if wanted.spaces != blueprint.spaces:
         raise MenteeError(f"Under these settings {config.env.id} has other observations or actions than in training.")
-    greedy = _is_greedy(config.eval.greedy, config.algo.name)
+    greedy = _is_greedy(config)
     scores = play_games(policy, config, episodes, greedy)
     protocol = {"env": config.env.id, "mode": "greedy" if greedy else "sampled", "sticky": config.env.sticky}
     return {"mean": float(np.mean(scores)), "scores": scores, **protocol}
 
 
-def _is_greedy(setting: bool | None, algorithm: str) -> bool:
-    return ALGORITHMS[algorithm].evaluates_greedily if setting is None else setting
+def _is_greedy(config: Config) -> bool:
+    return ALGORITHMS[config.algo.name].evaluates_greedily if config.eval.greedy is None else config.eval.greedy
+
+
+def _encode(spaces: Spaces, observation: Any) -> Arrays:
+    """`Spaces.encode` trusts its emulator, and would broadcast, resize or round whatever it was given."""
+    for part in spaces.vector_parts:
+        value = np.asarray(reduce(getitem, part.path, observation), np.float32)
+        if isinstance(part, Choice):
+            if value.shape or value - part.start not in range(part.width):
+                raise ValueError(f"{value} is not an integer from {part.start} to {part.start + part.width - 1}")
+        elif value.size != part.width:
+            raise ValueError(f"its shape is {value.shape}, not {part.shape}")
+        elif not np.isfinite(value).all():
+            raise ValueError("it holds NaN or infinity")
+    for image in spaces.images:
+        pixels = np.asarray(reduce(getitem, image.path, observation))
+        if pixels.dtype != np.uint8:
+            raise ValueError(f"an image should be uint8, not {pixels.dtype}")
+        one_screen = pixels.ndim >= 2 and pixels.shape[2:] in ((), (1,), (3,)) and pixels.size > 0
+        if not (pixels.shape == image.native_shape if image.native_shape else one_screen):
+            raise ValueError(f"its shape is {pixels.shape}, not {image.native_shape or 'that of one screen'}")
+    return spaces.encode(observation)
 
 
 def _load_policy(folder: RunFolder) -> tuple[Blueprint, Policy]:

@@ -1,7 +1,6 @@
 """Resolves a user's settings into a checked config, with defaults that follow from the algorithm and the spaces."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -14,7 +13,7 @@ from mentee.core.settings import Config, EnvSettings, StartPosition
 from mentee.core.spaces import Spaces
 from mentee.learner.algorithm import Algorithm, Defaults
 from mentee.learner.algorithms import ALGORITHMS
-from mentee.recipes import Tree, bundled, merge, nest
+from mentee.recipes import Tree, bundled, merge, nest, users_path
 
 DEFAULT_ALGORITHM = "ppo"
 _DEFAULTS: Defaults = {
@@ -39,15 +38,13 @@ def resolve(recipe: Tree, overrides: Tree) -> Resolved:
     recipe = {key: value for key, value in recipe.items() if value is not None}
     sections = recipe.pop("algorithms", {})
     name = _section(merge(recipe, overrides), "algo").get("name", DEFAULT_ALGORITHM)
-    for mentioned in (name, *_section({"algorithms": sections}, "algorithms")):
-        if not isinstance(mentioned, str) or mentioned not in ALGORITHMS:
-            hint = nearest(str(mentioned), ALGORITHMS)
-            raise MenteeError(f"algo.name: there is no {mentioned}.{hint} The algorithms are {', '.join(ALGORITHMS)}.")
-    algorithm = ALGORITHMS[name]
+    for mentioned in _section({"algorithms": sections}, "algorithms"):
+        _algorithm(mentioned)
+    algorithm = _algorithm(name)
     given = merge({"algo": {"name": name}}, recipe, _section(sections, name), overrides)
     env, spaces, solved_score = _describe(_validate(algorithm, given).env)
     defaults = _defaults(algorithm, spaces)
-    if not _section(given, "stop").keys() & _LIMITS:
+    if all(_section(given, "stop").get(limit) is None for limit in _LIMITS):
         defaults["stop"] = {"steps": 10_000_000 if spaces.images else 1_000_000, "score": solved_score}
     tree = merge(defaults, given, {"env": env.model_dump(exclude={"count"})})
     config = _with_absolute_paths(_validate(algorithm, tree))
@@ -55,6 +52,11 @@ def resolve(recipe: Tree, overrides: Tree) -> Resolved:
         fitting = [other for other in ALGORITHMS if _fits(other, config, spaces)]
         raise MenteeError(f"{name} cannot train {env.id}: {objection}. By their defaults, {', '.join(fitting)} can.")
     return Resolved(config, algorithm.blueprint(config, spaces))
+
+
+def as_saved(tree: Tree) -> Config:
+    """A run's own config, which has no default left to fill in. No environment is made."""
+    return _validate(_algorithm(_section(tree, "algo").get("name")), tree)
 
 
 def setting_names(model: type[BaseModel], algorithm: type[Algorithm[Any]], prefix: str = "") -> Iterator[str]:
@@ -65,13 +67,34 @@ def setting_names(model: type[BaseModel], algorithm: type[Algorithm[Any]], prefi
             yield from setting_names(section, algorithm, f"{prefix}{name}.")
 
 
+def _algorithm(name: Any) -> type[Algorithm[Any]]:
+    if not isinstance(name, str) or name not in ALGORITHMS:
+        hint = nearest(str(name), ALGORITHMS)
+        raise MenteeError(f"algo.name: there is no {name}.{hint} The algorithms are {', '.join(ALGORITHMS)}.")
+    return ALGORITHMS[name]
+
+
 def _describe(env: EnvSettings) -> Description:
+    for name, value in env.kwargs.items():
+        if not _survives_saving(value):
+            raise MenteeError(
+                f"env.kwargs.{name} cannot be saved with the run. Use numbers, text, lists, and mappings from text, "
+                "or pass it where the environment is registered."
+            )
     try:
         return describe(env)
     except UnknownEnvironment:
         if env.id.islower() and (hint := nearest(env.id, bundled())):
             raise MenteeError(f"There is no recipe or environment {env.id}.{hint}") from None
         raise
+
+
+def _survives_saving(value: Any) -> bool:
+    if isinstance(value, dict):
+        return all(isinstance(key, str) and _survives_saving(item) for key, item in value.items())
+    if isinstance(value, list | tuple):
+        return all(map(_survives_saving, value))
+    return isinstance(value, str | int | float | None)
 
 
 def _defaults(algorithm: type[Algorithm[Any]], spaces: Spaces) -> Tree:
@@ -124,10 +147,11 @@ def _explain(problem: Any, algorithm: type[Algorithm[Any]], prefix: str) -> str:
         case "model_type":
             return f"{key} is a group of settings. Set one of them, as in {key}.KEY=VALUE."
     shown = "" if key.startswith("replay") else f", not {value!r}"
-    return f"{key}: {problem['msg'].removeprefix('Value error, ').removeprefix('Input ')}{shown}."
+    hint = " Write null for no value." if str(value).lower() == "none" else ""
+    return f"{key}: {problem['msg'].removeprefix('Value error, ').removeprefix('Input ')}{shown}.{hint}"
 
 
 def _with_absolute_paths(config: Config) -> Config:
     """So that a run resumes from any folder."""
-    demos = [name if name in GENERATORS else str(Path(name).expanduser().absolute()) for name in config.expert.demos]
+    demos = [name if name in GENERATORS else str(users_path(name).absolute()) for name in config.expert.demos]
     return config.model_copy(update={"expert": config.expert.model_copy(update={"demos": demos})})

@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from mentee.actors.catalogue import describe
+from mentee.actors.catalogue import Description
 from mentee.actors.generators import GENERATORS, generate
 from mentee.actors.playback import render, replay_scores
 from mentee.core.action_log import ActionLog
 from mentee.core.errors import MenteeError, nearest
 from mentee.core.files import write_atomically
 from mentee.core.rollout import Rollout, returns_to_go
-from mentee.core.settings import Config, EnvSettings
+from mentee.core.settings import Config
 from mentee.core.spaces import Spaces
+from mentee.recipes import read_recipe, users_path
 from mentee.replay.chunks import Chunk, pack
 from mentee.replay.files import SUFFIXES, blaming, find_files, open_file, read_games
 from mentee.replay.npz import npz_bytes
@@ -31,18 +32,19 @@ def load_demonstrations(config: Config, spaces: Spaces, off_policy: bool) -> lis
     return chunks
 
 
-def inspect(path: Path, env_id: str | None) -> dict[str, Any]:
-    """Each game's steps and score and, given an environment, why the file does not fit it, if it does not."""
+def inspect(path: Path, recipe: str | None) -> dict[str, Any]:
+    """Each game's steps and score and, given a recipe or an id, why the file does not fit it, if it does not."""
+    wanted = _environment(recipe) if recipe else None
     games: list[tuple[int, float]] = []
     misfits = []
-    for file in find_files(path.expanduser()):
+    for file in find_files(users_path(path)):
         with blaming(file):
             content = open_file(file)
-            games += replay_scores(content, env_id) if isinstance(content, ActionLog) else content.scores()
-        if env_id:
-            settings, spaces, _ = describe(EnvSettings(id=env_id))
+            trusted = wanted.settings if wanted else None
+            games += replay_scores(content, trusted) if isinstance(content, ActionLog) else content.scores()
+        if wanted:
             try:
-                next(read_games(file, settings, spaces, render))
+                next(read_games(file, wanted.settings, wanted.spaces, render))
             except MenteeError as error:
                 misfits.append(str(error))
     scores = [None if np.isnan(score) else score for _, score in games]
@@ -57,23 +59,32 @@ def generate_file(config: Config, spaces: Spaces, path: Path) -> ActionLog:
     playing = [name for name, (playable, _) in GENERATORS.items() if config.env.id.startswith(playable)]
     if not playing:
         raise MenteeError(f"No generator plays {config.env.id}. There are {', '.join(GENERATORS)}.")
-    log = generate(playing[0], config.env, config.expert.episodes, config.seed)
+    logged, rollouts = zip(*generate(playing[0], config.env, config.expert.episodes, config.seed), strict=True)
+    log = ActionLog(env=config.env, games=list(logged))
     as_log = path.suffix.lower() == ".json"
-    write_atomically(
-        path, log.model_dump_json().encode() if as_log else npz_bytes(render(log, log.env), log.env, spaces)
-    )
+    write_atomically(path, log.model_dump_json().encode() if as_log else npz_bytes(rollouts, config.env, spaces))
     return log
+
+
+def _environment(recipe: str) -> Description:
+    # The algorithms' settings come with PyTorch, which the rest of `demos info` does without.
+    from mentee.config import resolve
+
+    config, blueprint = resolve(read_recipe(recipe), {})
+    return Description(config.env, blueprint.spaces, None)
 
 
 def _games(source: str, config: Config, spaces: Spaces) -> Iterator[Rollout]:
     path = Path(source)
     if source in GENERATORS:
-        yield from render(generate(source, config.env, config.expert.episodes, config.seed), config.env)
+        yield from (game.rollout for game in generate(source, config.env, config.expert.episodes, config.seed))
     elif path.exists():
         for file in find_files(path):
             yield from read_games(file, config.env, spaces, render)
     else:
         hint = nearest(path.name, [*GENERATORS, *(file.name for file in path.parent.glob("*"))])
+        if "," in source or not hint:
+            hint = " Write several as [first.npz,second.json], and none as []."
         raise MenteeError(f"expert.demos: there is no file, folder or generator {source}.{hint}")
 
 

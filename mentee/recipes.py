@@ -1,5 +1,7 @@
 """Reads settings as users write them: recipes, YAML files and key=value overrides."""
 
+import os
+import re
 from collections.abc import Iterable, Mapping
 from importlib.resources import files
 from pathlib import Path
@@ -8,6 +10,7 @@ from typing import Any
 import yaml
 
 from mentee.core.errors import MenteeError
+from mentee.core.urls import without_password
 
 Tree = dict[str, Any]
 Override = str | Mapping[str, Any]
@@ -28,10 +31,15 @@ def read_recipe(recipe: str | Path) -> Tree:
     """A bundled recipe, a YAML file, or else an environment's id."""
     if text := bundled().get(str(recipe)):
         return nest(_parse(text, str(recipe)))
-    path = Path(recipe).expanduser()
+    path = users_path(recipe)
     if isinstance(recipe, Path) or path.suffix.lower() in (".yaml", ".yml") or path.is_file():
         return read_file(path)
     return {"env": {"id": recipe}}
+
+
+def users_path(path: str | Path) -> Path:
+    # Path.expanduser raises for a name that merely begins with a tilde.
+    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def read_file(path: Path) -> Tree:
@@ -50,11 +58,16 @@ def read_overrides(overrides: Iterable[Override]) -> Tree:
     return merge(*(nest(_parse_override(item) if isinstance(item, str) else item) for item in overrides))
 
 
-def nest(settings: Mapping[Any, Any]) -> Tree:
-    """Dotted keys as nested ones."""
+def nest(settings: Mapping[Any, Any], prefix: str = "") -> Tree:
+    """Dotted keys as nested ones. What an environment is given as one of its kwargs stays as it is."""
     trees = []
     for key, value in settings.items():
-        tree: Any = nest(value) if isinstance(value, Mapping) else value
+        path = f"{prefix}{key}"
+        tree: Any = value
+        if isinstance(value, Mapping) and not path.startswith("env.kwargs."):
+            tree = nest(value, f"{path}.")
+        elif path == "expert.demos":
+            tree = list(map(_path_as_text, value)) if isinstance(value, list | tuple) else _path_as_text(value)
         for part in reversed(str(key).split(".")):
             tree = {part: tree}
         trees.append(tree)
@@ -71,15 +84,25 @@ def merge(*trees: Tree) -> Tree:
     return merged
 
 
+def _path_as_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
 def _parse_override(text: str) -> Tree:
     key, equals, value = (part.strip() for part in text.partition("="))
-    if not equals or not key:
-        raise MenteeError("Write each setting as key=value, with no spaces around the sign, such as stop.steps=1e6.")
+    if not equals or not key or "://" in key:
+        raise MenteeError(
+            f"{without_password(text)!r} is not a setting. "
+            "Write each as key=value, with no spaces around the sign, such as stop.steps=1e6."
+        )
     return {key: value if key in _TEXT_KEYS and value[:1] not in "[" and value != "null" else _parse(value, key)}
 
 
 class _Loader(yaml.SafeLoader):
-    """Refuses a key that is given twice, of which YAML would silently keep the last."""
+    """Refuses a key that is given twice, and reads numbers as YAML 1.2 does: 1e-3 is not text, and 010 is ten."""
+
+    def construct_integer(self, node: yaml.ScalarNode) -> int:
+        return int(node.value) if re.fullmatch(r"[-+]?\d+", node.value) else self.construct_yaml_int(node)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -88,6 +111,13 @@ class _Loader(yaml.SafeLoader):
                 raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
             seen.add(str(key.value))
         return super().construct_mapping(node, deep)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_integer)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
+)
 
 
 def _parse(text: str | bytes, source: str) -> Any:
@@ -102,5 +132,7 @@ def _parse(text: str | bytes, source: str) -> Any:
         # The message would quote the line, which may hold a password.
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise MenteeError(f"{source}, line {line}, is not valid YAML: {error.problem}.") from None
+    except ValueError:
+        raise MenteeError(f"{source} has a value that does not fit its YAML tag. Leave the tag out.") from None
     except yaml.YAMLError:
         raise MenteeError(f"{source} is not text in UTF-8. Save it again as UTF-8.") from None

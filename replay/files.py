@@ -9,7 +9,7 @@ from typing import Annotated
 from pydantic import Field, ValidationError
 
 from mentee.core.action_log import ActionLog, LoggedGame, Renderer
-from mentee.core.errors import MenteeError
+from mentee.core.errors import MenteeError, nearest
 from mentee.core.rollout import Rollout
 from mentee.core.settings import Count, EnvSettings, Section
 from mentee.core.spaces import Spaces
@@ -43,6 +43,10 @@ class _ButtonRecording(Section):
 
 def find_files(path: Path) -> list[Path]:
     """The file itself, or the demonstration files in a folder."""
+    if not path.exists():
+        raise MenteeError(
+            f"There is no file {path}.{nearest(path.name, (file.name for file in path.parent.glob('*')))}"
+        )
     if not path.is_dir():
         return [path]
     files = [file for file in sorted(path.iterdir()) if file.suffix.lower() in SUFFIXES and file.name[0] != "."]
@@ -77,7 +81,7 @@ def blaming(path: Path) -> Iterator[None]:
         raise MenteeError(f"Cannot use the demonstration {path}: {problem}. Repair or replace it.") from None
     except (MenteeError, OSError) as error:
         problem = (error.strerror if isinstance(error, OSError) else None) or str(error).rstrip(".")
-        raise MenteeError(f"Cannot use the demonstration {path}: {problem}. Use one that fits the run.") from None
+        raise MenteeError(f"Cannot use the demonstration {path}: {problem}. Repair it, or use one that fits.") from None
 
 
 def _read_action_log(path: Path) -> ActionLog:
@@ -87,6 +91,10 @@ def _read_action_log(path: Path) -> ActionLog:
         content = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
         raise MenteeError(f"it is damaged, or not JSON ({error})") from None
-    if isinstance(content, dict) and "rom" in content:
+    if not isinstance(content, dict):
+        raise MenteeError("it is not an action log, which is a JSON object with env and games")
+    if "rom" in content:
         return _ButtonRecording.model_validate(content).as_action_log()
+    if isinstance(version := content.get("version"), int) and version > 1:
+        raise MenteeError(f"it has version {version}, from a newer Mentee")
     return ActionLog.model_validate(content)
