@@ -81,6 +81,11 @@ class RedisStore:
         with self._explained():
             self._client.unlink(*self._keys(stream))
 
+    def memory(self, stream: str) -> int:
+        """The bytes that the server has allocated for the stream."""
+        with self._explained():
+            return sum(self._client.memory_usage(key, samples=0) or 0 for key in self._keys(stream))
+
     def _keys(self, stream: str) -> tuple[str, str]:
         return f"{self._prefix}:{stream}", f"{self._prefix}:{stream}:state"
 

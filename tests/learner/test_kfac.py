@@ -1,0 +1,168 @@
+"""K-FAC against exact Fishers that are built from Jacobians, in float64."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from torch import nn
+from torch.nn.utils import parameters_to_vector
+from torch.testing import assert_close
+
+from mentee.learner.kfac import KFAC
+from mentee.learner.optimisers import minimise
+from tests.learner.probes import scramble
+from tests.learner.rig import build, either_actions, random_rollout, vector_spaces
+
+RATE, DAMPING, KL_CLIP = 0.25, 0.01, 0.001
+
+
+@pytest.fixture
+def float64():
+    torch.set_default_dtype(torch.float64)
+    yield
+    torch.set_default_dtype(torch.float32)
+
+
+def kfac_for(*networks, cold_updates=1, refresh=1000):
+    return KFAC(list(networks), RATE, DAMPING, KL_CLIP, cold_updates, cold_rate=0.1, refresh=refresh)
+
+
+def kronecker(block):
+    return torch.kron(block.outputs.moment, block.inputs.moment)
+
+
+def as_vector(parts):
+    """A layer's weights row by row, with the bias as the last column."""
+    return torch.cat([part.reshape(len(part), -1) for part in parts], dim=1).flatten()
+
+
+def jacobian(outputs, weights):
+    rows = [torch.autograd.grad(output, weights, retain_graph=True, materialize_grads=True) for output in outputs]
+    return torch.stack(list(map(as_vector, rows)))
+
+
+def whitened_likelihood(outputs):
+    """Stands for draws whose covariance is exactly I: sample n of D has the noise √D at output n, and 0 elsewhere."""
+    return len(outputs) ** 0.5 * outputs.flatten(1).trace()
+
+
+def exact_fisher(acktr, state, weights):
+    distribution, value = acktr.evaluate({"vector": state})
+    if acktr.spaces.discrete:
+        outputs, chances = distribution.log_probs[0], distribution.log_probs[0].exp().detach()
+        policy_part = chances.diag() - chances.outer(chances)
+    else:
+        outputs = torch.cat(distribution, dim=1)[0]
+        policy_part = torch.cat([(-2 * distribution.log_std[0]).exp().detach(), torch.full((2,), 2.0)]).diag()
+    rows = jacobian(torch.cat([outputs, value]), weights)
+    return rows.T @ torch.block_diag(policy_part, torch.tensor([[4.0]])) @ rows
+
+
+def test_for_one_input_each_linear_block_is_exact(float64):
+    network, state = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 2, bias=False)), torch.randn(1, 3)
+    root, kfac = torch.randn(2, 2), kfac_for(network)
+    kfac.prepare()
+    kfac.observe(lambda: whitened_likelihood(network(state.expand(2, 3)) @ root))
+    for block in kfac.blocks:
+        rows = jacobian(network(state)[0], block.weights)
+        assert_close(kronecker(block), rows.T @ root @ root.T @ rows)
+
+
+@either_actions
+@pytest.mark.parametrize("shared", [False, True])
+def test_acktrs_sampled_fisher_converges_to_the_exact_one(float64, shared, continuous):
+    acktr = scramble(build("acktr", vector_spaces(continuous), {"network.shared": shared, "network.hidden": [4]}))
+    state, kfac, count = torch.randn(1, 1, 3), acktr.optimiser, 100_000
+    states = {"vector": state.expand(count, 1, 3)}
+    kfac.prepare()
+    kfac.observe(lambda: acktr.sampled_log_likelihood(states, acktr.noise(count).double(), torch.randn(count)))
+    assert {weight for block in kfac.blocks for weight in block.weights} == set(acktr.weights)
+    for block in kfac.blocks:
+        exact = exact_fisher(acktr, state, block.weights)
+        assert (kronecker(block) - exact).norm() < 0.03 * exact.norm()
+
+
+@pytest.mark.parametrize(
+    ("kernel", "stride", "padding", "bias"), [(3, 1, 0, True), (4, 2, 1, False), ((2, 3), (3, 1), (0, 2), True)]
+)
+def test_a_convolutions_block_is_exact_for_gaussian_outputs(float64, kernel, stride, padding, bias):
+    layer = nn.Conv2d(2, 3, kernel, stride, padding, bias=bias).to(memory_format=torch.channels_last)
+    images, kfac = torch.randn(3, 2, 6, 5), kfac_for(layer)
+    outputs, (block,) = layer(images), kfac.blocks
+    size, positions = outputs[0].numel(), outputs[0, 0].numel()
+    kfac.prepare()
+    kfac.observe(lambda: sum(map(whitened_likelihood, layer(images.repeat_interleave(size, 0)).split(size))))
+    assert_close(block.outputs.moment, positions * torch.eye(3))
+    rows = jacobian(outputs.flatten(), block.weights)
+    assert_close(kronecker(block), rows.T @ rows / len(images))
+
+
+@pytest.mark.parametrize("size", [1e-6, 1, 1e8])
+def test_the_step_is_a_dense_solve_within_the_trust_region(float64, size):
+    network = nn.Sequential(nn.Conv2d(1, 2, 2), nn.Flatten(), nn.Tanh(), nn.Linear(8, 3))
+    images, kfac = torch.randn(5, 1, 3, 3), kfac_for(network)
+    kfac.prepare()
+    kfac.observe(lambda: (network(images) * torch.randn(5, 3)).sum())
+    kfac.prepare()
+    velocity = 0
+    for _ in range(2):
+        gradients = [size * torch.randn_like(weight) for weight in kfac.weights]
+        solved, product = [], 0
+        for block, parts in zip(kfac.blocks, (gradients[:2], gradients[2:]), strict=True):
+            damped = kronecker(block) + DAMPING * torch.eye(len(kronecker(block)))
+            solved.append(torch.linalg.solve(damped, as_vector(parts)))
+            product += solved[-1] @ as_vector(parts)
+        directions, scale = kfac.natural_gradients(gradients)
+        assert_close([as_vector(directions[:2]), as_vector(directions[2:])], solved, rtol=1e-7, atol=0)
+        assert (scale**2 * RATE**2 * product).item() == pytest.approx(min(KL_CLIP, RATE**2 * product.item()), rel=1e-9)
+
+        before = torch.cat([as_vector(block.weights) for block in kfac.blocks])
+        with torch.no_grad():
+            kfac.step(gradients)
+        velocity = 0.9 * velocity + scale * torch.cat(solved)
+        taken = torch.cat([as_vector(block.weights) for block in kfac.blocks]) - before
+        assert_close(taken, -0.1 * RATE * velocity, rtol=1e-6, atol=0)
+
+
+def test_duplicating_the_batch_leaves_the_factors_unchanged(float64):
+    network = nn.Sequential(nn.Conv2d(1, 2, 2), nn.ReLU(inplace=True), nn.Flatten(), nn.Linear(8, 3))
+    images, noise, once, twice = torch.randn(5, 1, 3, 3), torch.randn(5, 3), kfac_for(network), kfac_for(network)
+    once.observe(lambda: (network(images) * noise).sum())
+    twice.observe(lambda: (network(torch.cat([images, images])) * torch.cat([noise, noise])).sum())
+    assert_close(once.state_dict(), twice.state_dict())
+
+
+def test_neither_demonstrations_nor_rewards_enter_the_factors():
+    spaces = vector_spaces()
+    rollout = random_rollout(spaces)
+    first, second = (build("acktr", spaces, expert=random_rollout(spaces, seed)) for seed in (1, 2))
+    first.learn([rollout], rollout.steps)
+    second.learn([replace(rollout, rewards=-rollout.rewards)], rollout.steps)
+    assert_close(first.optimiser.blocks.state_dict(), second.optimiser.blocks.state_dict(), rtol=0, atol=0)
+    assert not torch.equal(first.policy.head.weight, second.policy.head.weight)
+
+
+def test_factors_are_a_mean_then_decay_and_take_effect_at_fixed_updates(float64):
+    layer = nn.Linear(1, 1, bias=False)
+    kfac, moments, in_force = kfac_for(layer, cold_updates=3, refresh=2), [], []
+    for value in range(1, 11):
+        kfac.prepare()
+        in_force.append(kfac.blocks[0].inputs.values.item())
+        kfac.observe(lambda value=value: layer(torch.tensor([[value**0.5]])).sum())
+        moments.append(kfac.blocks[0].inputs.moment.item())
+    assert moments[:4] == pytest.approx([1, 1.5, 2, 0.99 * 2 + 0.01 * 4])
+    assert in_force == pytest.approx([0] * 3 + [moments[2]] * 4 + [moments[4]] * 2 + [moments[6]])
+
+
+def test_cold_steps_are_clipped_sgd_with_momentum():
+    ours, theirs = nn.Linear(3, 2), nn.Linear(3, 2)
+    theirs.load_state_dict(ours.state_dict())
+    kfac, sgd = kfac_for(ours, cold_updates=5), torch.optim.SGD(theirs.parameters(), lr=0.1, momentum=0.9)
+    for inputs in torch.randn(5, 4, 3):
+        kfac.prepare()
+        minimise(ours(inputs).square().sum(), kfac)
+        sgd.zero_grad()
+        theirs(inputs).square().sum().backward()
+        nn.utils.clip_grad_norm_(theirs.parameters(), 0.5)
+        sgd.step()
+    assert_close(parameters_to_vector(ours.parameters()), parameters_to_vector(theirs.parameters()))
