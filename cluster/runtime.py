@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from mentee.cluster.joining import joined
 from mentee.cluster.plan import Plan, lay_out
 from mentee.core.devices import free_memory, usable_cores
 from mentee.core.errors import MenteeError
@@ -33,27 +34,11 @@ def ray_session(plan: Plan, address: str | None) -> Iterator[Session]:
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         yield Session(private=False)
     elif address := address or os.environ.get("RAY_ADDRESS"):
-        with _joined(plan, address):
+        with joined(plan, address):
             yield Session(private=False)
     else:
         with _private(plan):
             yield Session(private=True)
-
-
-@contextmanager
-def _joined(plan: Plan, address: str) -> Iterator[None]:
-    import ray
-
-    try:
-        context = ray.init(address, namespace=plan.name, logging_level=logging.ERROR)
-    except (ConnectionError, ray.exceptions.AuthenticationError) as error:
-        raise MenteeError(f"Cannot join the Ray cluster at {address}. Check --address. ({error})") from None
-    try:
-        if context.dashboard_url:
-            plan.announce(f"Ray dashboard: http://{context.dashboard_url}")
-        yield
-    finally:
-        ray.shutdown()
 
 
 @contextmanager

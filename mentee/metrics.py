@@ -1,7 +1,8 @@
-"""Turns the learner's reports into rows of metrics, and writes those to JSON lines and TensorBoard."""
+"""Turns the learner's reports into rows of metrics, and writes those to JSON lines, TensorBoard and Ray."""
 
 import json
 import math
+import sys
 import time
 from collections import defaultdict
 from typing import Any
@@ -62,11 +63,18 @@ class MetricsLog:
         self._rows = folder.metrics.open("a", encoding="utf-8")
         self._events = RecordWriter((folder.path / f"events.out.tfevents.{time.time_ns()}.mentee").open("wb"))
         self._write_event(file_version="brain.Event:2")
+        self._gauges = None
+        if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+            from mentee.cluster.gauges import Gauges
+
+            self._gauges = Gauges(folder.name)
 
     def write(self, row: Row) -> None:
         print(json.dumps(row), file=self._rows, flush=True)
         values = [Summary.Value(tag=name, simple_value=value) for name, value in row.items() if value is not None]
         self._write_event(step=row["steps"], summary=Summary(value=values))
+        if self._gauges:
+            self._gauges.publish(row)
 
     def close(self) -> None:
         self._rows.close()

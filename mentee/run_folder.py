@@ -1,12 +1,13 @@
-"""A run's folder: its config, metrics, summary and checkpoints."""
+"""A run's folder: its config, metrics, summary and checkpoints, on a disk or at a storage URI."""
 
 import fcntl
 import json
 import os
 import re
+import shutil
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any, Self
@@ -14,6 +15,7 @@ from typing import Any, Self
 import yaml
 
 from mentee.cluster.plan import Plan
+from mentee.cluster.scratch import is_scratch, lasting
 from mentee.cluster.trainer import Snapshot
 from mentee.core.errors import MenteeError
 from mentee.core.files import write_atomically
@@ -21,13 +23,25 @@ from mentee.core.settings import Config
 from mentee.core.urls import without_password
 from mentee.learner.checkpoint import CheckpointFolder
 from mentee.recipes import Tree, read_file
+from mentee.replay.files import find_files
 
 FORMAT_VERSION = 1
+_DEMONSTRATIONS = "demonstrations"
 
 
 class RunFolder:
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser()
+    """`location` is what the user calls it. `path` is on this machine: for a URI, a working copy."""
+
+    def __init__(self, location: str | os.PathLike[str]) -> None:
+        location = os.fspath(location).removeprefix("file://")
+        self._mirror = None
+        if "://" in location:
+            from mentee.storage import Mirror
+
+            self._mirror = Mirror(location)
+        self.path = self._mirror.path if self._mirror else lasting(Path(location).expanduser())
+        self.location: Path | str = self._mirror.shown if self._mirror else self.path
+        self.name = self.path.resolve().name
         self.config = self.path / "config.yaml"
         self.metrics = self.path / "metrics.jsonl"
         self.summary = self.path / "summary.json"
@@ -56,15 +70,14 @@ class RunFolder:
                 raise MenteeError(
                     f"A run is training in {self.path} now. Stop it, or choose another --run-dir."
                 ) from None
-            if new and any(
-                path.exists() for path in (self.config, self.metrics, self.summary, self.path / "checkpoints")
-            ):
+            if new and self._holds_a_run():
                 raise MenteeError(
-                    f"{self.path} already holds a run. Go on with `mentee resume {self.path}`, "
+                    f"{self.location} already holds a run. Go on with `mentee resume {self.location}`, "
                     "or choose another --run-dir."
                 )
             try:
-                yield
+                with self._mirror.owned() if self._mirror else nullcontext():
+                    yield
             finally:
                 with suppress(OSError):
                     self.path.rmdir()
@@ -72,18 +85,29 @@ class RunFolder:
             os.close(descriptor)
 
     def read_config(self) -> Tree:
+        """For a URI, this brings the checkpoint, metrics and summary too."""
+        if self._mirror:
+            self._mirror.fetch()
         if not self.config.exists():
-            raise MenteeError(f"{self.path} is not a run's folder: it has no {self.config.name}.")
-        return read_file(self.config)
+            raise MenteeError(f"{self.location} is not a run's folder: it has no {self.config.name}.")
+        tree = read_file(self.config)
+        match tree:
+            case {"expert": {"demos": list(demos)}}:
+                demos[:] = [
+                    str(self.path / name) if str(name).startswith(f"{_DEMONSTRATIONS}/") else name for name in demos
+                ]
+        return tree
 
     def write_config(self, config: Config) -> None:
         tree = config.model_dump(mode="json")
+        tree["expert"]["demos"] = [self._keep(source) for source in config.expert.demos]
         if config.replay.url:
             tree["replay"]["url"] = without_password(config.replay.url)
         write_atomically(self.config, yaml.safe_dump(tree, sort_keys=False, allow_unicode=True).encode())
 
     def write_checkpoint(self, plan: Plan, snapshot: Snapshot) -> None:
-        self.checkpoints.save(plan.blueprint, *snapshot, plan.config.replay.capacity)
+        with self._mirror.changing(plan.announce) if self._mirror else nullcontext():
+            self.checkpoints.save(plan.blueprint, *snapshot, plan.config.replay.capacity)
 
     def write_summary(self, summary: dict[str, Any]) -> None:
         write_atomically(self.summary, json.dumps({"format_version": FORMAT_VERSION} | summary, indent=2).encode())
@@ -96,6 +120,27 @@ class RunFolder:
             while rows and (not rows[-1].endswith(b"\n") or json.loads(rows[-1])["steps"] > steps):
                 rows.pop()
             os.truncate(self.metrics, sum(map(len, rows)))
+
+    def _holds_a_run(self) -> bool:
+        if self._mirror:
+            return self._mirror.holds_a_run()
+        return any(path.exists() for path in (self.config, self.metrics, self.summary, self.path / "checkpoints"))
+
+    def _keep(self, source: str) -> str:
+        """How the config should name demonstrations. Those that a resume might not find are copied into the run."""
+        path, kept = Path(source), self.path.absolute() / _DEMONSTRATIONS
+        if path.is_relative_to(kept):
+            return path.relative_to(kept.parent).as_posix()
+        if not path.is_absolute() or not (self._mirror or is_scratch(path)):
+            return source
+        copy = kept / str(len(list(kept.glob("*"))) + 1)
+        try:
+            copy.mkdir(parents=True)
+            for file in find_files(path):
+                shutil.copyfile(file, copy / file.name.lstrip("."))
+        except OSError as error:
+            raise MenteeError(f"Cannot copy {path} into {self.location}: {error.strerror}.") from None
+        return copy.relative_to(kept.parent).as_posix()
 
     def _make(self) -> bool:
         """Whether this call made the folder."""

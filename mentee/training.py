@@ -29,7 +29,7 @@ _FIXED = {
 class Result:
     """A finished run. It stands for its folder wherever one is asked for."""
 
-    path: Path
+    path: Path | str  # text for a storage URI
     summary: dict[str, Any]
 
     def __fspath__(self) -> str:
@@ -73,35 +73,36 @@ def _run(resolved: Resolved, folder: RunFolder, address: str | None, quiet: bool
     config, blueprint = resolved
     if address and config.actors.count == 0:
         raise MenteeError("actors.count=0 runs without Ray, so --address has no use. Leave one of them out.")
-    if config.replay.url is not None and not address:
-        from mentee.replay.redis_store import RedisStore
+    if config.replay.url is not None:
+        from mentee.cluster.own_redis import sign_in
 
-        RedisStore(config.replay.url).ping()
+        config = config.model_copy(update={"replay": sign_in(config.replay)})
     with open_display(quiet) as display:
         demonstrations = load_demonstrations(config, blueprint.spaces, ALGORITHMS[config.algo.name].off_policy)
-        name = folder.path.resolve().name
-        plan = Plan(name, folder.path, config, blueprint, demonstrations, folder.checkpoints, display.say)
+        plan = Plan(folder.name, folder.path, config, blueprint, demonstrations, folder.checkpoints, display.say)
         with assemble(plan, address) as team:
             folder.write_config(config)
-            display.say(_opening_line(plan, team.layout.actors, team.layout.device))
+            display.say(_opening_line(plan, folder, team.layout.actors, team.layout.device))
             summary = Driver(plan, team, folder, display).run()
         display.say(f"{_closing_words(summary['reason'], config, folder)}\n{describe_row(summary)}")
         if summary["steps_per_second"]:
             display.say(f"Bottleneck: {summary['bottleneck']}.")
-    return Result(folder.path, summary)
+    return Result(folder.location, summary)
 
 
-def _opening_line(plan: Plan, actors: int, device: str) -> str:
+def _opening_line(plan: Plan, folder: RunFolder, actors: int, device: str) -> str:
     config, steps = plan.config, sum(chunk.steps for chunk in plan.demonstrations)
     sticky = "" if config.env.sticky is None else f" (sticky actions {config.env.sticky:g})"
     expert = f", {len(plan.demonstrations)} demonstrations of {steps:,} steps in all" if steps else ""
     return (
-        f"Training {config.algo.name} on {config.env.id}{sticky} into {plan.folder}: {config.env.count} environments, "
-        f"{actors} actors, learner on {device}{expert}."
+        f"Training {config.algo.name} on {config.env.id}{sticky} into {folder.location}: "
+        f"{config.env.count} environments, {actors} actors, learner on {device}{expert}."
     )
 
 
 def _closing_words(reason: str, config: Config, folder: RunFolder) -> str:
     if hasattr(config.stop, reason):
-        return f"Reached stop.{reason}. To train on, raise or lift it: mentee resume {folder.path} stop.{reason}=null"
-    return f"{reason.capitalize()}, with a checkpoint. Go on with: mentee resume {folder.path}"
+        return (
+            f"Reached stop.{reason}. To train on, raise or lift it: mentee resume {folder.location} stop.{reason}=null"
+        )
+    return f"{reason.capitalize()}, with a checkpoint. Go on with: mentee resume {folder.location}"

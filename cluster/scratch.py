@@ -1,0 +1,18 @@
+"""Ray runs a submitted job in a folder of its own, which it deletes. Nothing that must last may be there."""
+
+import os
+from pathlib import Path
+
+_RAYS_FOLDER = "runtime_resources"
+
+
+def is_scratch(path: Path) -> bool:
+    parts = Path(os.path.normpath(path.absolute())).parts
+    return _RAYS_FOLDER in parts and parts[parts.index(_RAYS_FOLDER) - 1].startswith("session_")
+
+
+def lasting(path: Path) -> Path:
+    """The path itself or, if Ray would delete it, the same relative path under the home folder."""
+    if not is_scratch(path):
+        return path
+    return Path.home().joinpath(*(part for part in Path(os.path.relpath(path)).parts if part != os.pardir))

@@ -1,0 +1,89 @@
+"""Picks the code that other nodes need: Mentee's own, and the user's environment with what it imports."""
+
+import ast
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+
+import mentee
+from mentee.actors import catalogue
+from mentee.core.errors import MenteeError
+
+_LARGEST_UPLOAD_BYTES = 100e6
+
+
+def stage(env_id: str, folder: Path) -> list[Path]:
+    """Copy it all into `folder`, and return the modules and packages there. Mentee comes first."""
+    package = Path(mentee.__file__).parent
+    files = {file.relative_to(package.parent): file for file in _package_files(package)} | users_files(env_id)
+    if sum(file.stat().st_size for file in files.values()) > _LARGEST_UPLOAD_BYTES:
+        largest = max(files.values(), key=lambda file: file.stat().st_size)
+        raise MenteeError(
+            f"The environment's files are over the upload limit of {_LARGEST_UPLOAD_BYTES / 1e6:.0f} MB; the largest "
+            f"is {largest}. Move it out of the package, or install the package on every node."
+        )
+    for name, file in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, folder / name)
+    return [folder / top for top in dict.fromkeys(name.parts[0] for name in files)]
+
+
+def users_files(env_id: str) -> dict[Path, Path]:
+    """By where Python should find each. Imports are read from the source, so those inside functions count too."""
+    entry_point = catalogue.find_spec(env_id).entry_point
+    maker = entry_point.partition(":")[0] if isinstance(entry_point, str) else entry_point.__module__
+    files: dict[Path, Path] = {}
+    wanted, seen = [env_id.rpartition(":")[0], maker], {"", "__main__"}
+    while wanted:
+        if (module := wanted.pop()) in seen:
+            continue
+        seen.add(module)
+        wanted.append(module.rpartition(".")[0])
+        if found := _local_source(module):
+            root, source = found
+            wanted += _imports(source, package=source.parent.relative_to(root).parts)
+            # A package comes whole, since it may read data files of its own.
+            for file in _package_files(source.parent) if source.stem == "__init__" else [source]:
+                files[file.relative_to(root)] = file
+    return files
+
+
+def _local_source(module: str) -> tuple[Path, Path] | None:
+    """The folder on the path that holds a module, and its file. None for what is installed, and for non-modules."""
+    top = module.partition(".")[0]
+    if top == "mentee" or top in sys.stdlib_module_names:
+        return None
+    try:
+        spec = find_spec(top)
+    except ValueError:  # A module that was made in memory.
+        return None
+    for place in spec.submodule_search_locations or [spec.origin] if spec else []:
+        root = Path(place or "").absolute().parent
+        stem = root.joinpath(*module.split("."))
+        for source in (stem / "__init__.py", stem.with_suffix(".py")):
+            if source.is_file() and not any(root.glob("*.dist-info")):
+                return root, source
+    return None
+
+
+def _imports(source: Path, package: tuple[str, ...]) -> Iterator[str]:
+    for node in ast.walk(ast.parse(source.read_bytes(), source)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = package[: len(package) + 1 - node.level] if node.level else ()
+            yield from (".".join(filter(None, (*base, node.module, alias.name))) for alias in node.names)
+
+
+def _package_files(package: Path) -> Iterator[Path]:
+    """All but hidden files, caches and the folders of runs."""
+    for folder, subfolders, names in os.walk(package, followlinks=True):
+        subfolders[:] = [
+            name
+            for name in subfolders
+            if not name.startswith((".", "__pycache__")) and not Path(folder, name, "metrics.jsonl").exists()
+        ]
+        yield from (Path(folder, name) for name in names if not name.startswith("."))

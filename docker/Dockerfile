@@ -1,0 +1,31 @@
+# From the repository's root:
+#   docker build -f docker/Dockerfile -t mentee:cpu .
+#   docker build -f docker/Dockerfile --build-arg BUILD=cuda -t mentee:cuda .
+# Every node of a cluster needs the same Python and Ray, so the two differ in PyTorch's build alone.
+ARG BUILD=cpu
+
+FROM debian:12-slim AS system
+# `ray up` copies files with rsync, and KubeRay's probes call wget.
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends ca-certificates procps python3-venv redis-server rsync wget \
+    && rm -rf /var/lib/apt/lists/*
+# Under /usr/local, because `ray up` and KubeRay use login shells, which reset the PATH.
+RUN python3 -m venv /usr/local \
+    && useradd --uid 1000 --create-home mentee \
+    && install --directory --owner mentee /home/mentee/runs
+ENV PIP_NO_CACHE_DIR=1 RAY_USAGE_STATS_ENABLED=0
+
+FROM system AS torch-cpu
+RUN pip install torch==2.13.0 --index-url https://download.pytorch.org/whl/cpu
+
+# This build brings its CUDA libraries. The driver comes from the host, through NVIDIA's container toolkit.
+FROM system AS torch-cuda
+RUN pip install torch==2.13.0
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
+
+FROM torch-${BUILD}
+# `ray up` needs boto3 on the head.
+RUN --mount=type=bind,target=/source,rw pip install "/source[s3]" "ray[default]==2.61.0" boto3
+USER 1000
+WORKDIR /home/mentee
+CMD ["mentee", "--help"]
