@@ -15,14 +15,12 @@ from typing import Any, NamedTuple
 
 import torch
 
-from mentee.cluster.joining import joined
-from mentee.cluster.plan import Plan, lay_out
-from mentee.core.devices import free_memory, usable_cores
-from mentee.core.errors import MenteeError
+from mentee.cluster.connection import connect
+from mentee.cluster.control import ACCESS_FILE
+from mentee.cluster.plan import Plan, check_memory, lay_out
+from mentee.cluster.shipping import job_brought_its_code, stage
+from mentee.core.devices import usable_cores
 from mentee.core.files import write_atomically
-
-ACCESS_FILE = "ray.json"
-_BYTES_PER_ACTOR = 250e6
 
 
 class Session(NamedTuple):
@@ -34,7 +32,7 @@ def ray_session(plan: Plan, address: str | None) -> Iterator[Session]:
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         yield Session(private=False)
     elif address := address or os.environ.get("RAY_ADDRESS"):
-        with joined(plan, address):
+        with _joined(plan, address):
             yield Session(private=False)
     else:
         with _private(plan):
@@ -42,9 +40,24 @@ def ray_session(plan: Plan, address: str | None) -> Iterator[Session]:
 
 
 @contextmanager
+def _joined(plan: Plan, address: str) -> Iterator[None]:
+    """With the run's code on its way to every node."""
+    with tempfile.TemporaryDirectory(prefix="mentee-upload-") as folder:
+        modules = [] if job_brought_its_code() else stage(plan.config.env.id, Path(folder))
+        runtime_env = {"py_modules": list(map(str, modules))} if modules else {}
+        context = connect(address, namespace=plan.name, runtime_env=runtime_env)
+    with context:
+        if modules:
+            plan.announce(f"Sent to the cluster's nodes: {', '.join(module.name for module in modules)}.")
+        if context.dashboard_url:
+            plan.announce(f"Ray dashboard: http://{context.dashboard_url}")
+        yield
+
+
+@contextmanager
 def _private(plan: Plan) -> Iterator[None]:
     """On loopback only, behind a token of its own, and leaving nothing in the user's home."""
-    _check_that_it_fits(plan)
+    check_memory(lay_out(plan.config, plan.blueprint, usable_cores(), torch.cuda.device_count()).actors)
     settings = {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_USAGE_STATS_ENABLED": "0",
@@ -81,15 +94,6 @@ def _private(plan: Plan) -> Iterator[None]:
         if context.dashboard_url:
             plan.announce(f"Ray dashboard: http://{context.dashboard_url} (sign in with the token in {access})")
         yield
-
-
-def _check_that_it_fits(plan: Plan) -> None:
-    actors = lay_out(plan.config, plan.blueprint, usable_cores(), torch.cuda.device_count()).actors
-    if (needed := actors * _BYTES_PER_ACTOR) > (free := free_memory()):
-        raise MenteeError(
-            f"{actors} actors need about {needed / 1e9:.0f} GB of memory, and this machine has {free / 1e9:.0f} GB "
-            "free. Lower actors.count, or use a cluster with --address."
-        )
 
 
 @functools.cache

@@ -1,6 +1,7 @@
 """Picks the code that other nodes need: Mentee's own, and the user's environment with what it imports."""
 
 import ast
+import json
 import os
 import shutil
 import sys
@@ -13,6 +14,12 @@ from mentee.actors import catalogue
 from mentee.core.errors import MenteeError
 
 _LARGEST_UPLOAD_BYTES = 100e6
+
+
+def job_brought_its_code() -> bool:
+    """Whether `ray job submit` has uploaded a folder, which then reaches every node as it is."""
+    job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get("runtime_env", {})
+    return bool(job.get("working_dir") or job.get("py_modules"))
 
 
 def stage(env_id: str, folder: Path) -> list[Path]:

@@ -24,8 +24,9 @@ RUN pip install torch==2.13.0
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 
 FROM torch-${BUILD}
-# `ray up` needs boto3 on the head.
-RUN --mount=type=bind,target=/source,rw pip install "/source[s3]" "ray[default]==2.61.0" boto3
+RUN --mount=type=bind,target=/source,rw pip install "/source[s3]" "ray[default]==2.61.0"
+# For `ray up`. Left to itself, pip takes very long to find the boto3 that goes with s3fs.
+RUN pip install "boto3==$(python -c 'import botocore; print(botocore.__version__)')"
 USER 1000
 WORKDIR /home/mentee
 CMD ["mentee", "--help"]

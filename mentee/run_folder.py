@@ -64,12 +64,8 @@ class RunFolder:
         self._make()
         descriptor = os.open(self.path, os.O_RDONLY)
         try:
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise MenteeError(
-                    f"A run is training in {self.path} now. Stop it, or choose another --run-dir."
-                ) from None
+            if not _lock(descriptor):
+                raise MenteeError(f"A run is training in {self.path} now. Stop it, or choose another --run-dir.")
             if new and self._holds_a_run():
                 raise MenteeError(
                     f"{self.location} already holds a run. Go on with `mentee resume {self.location}`, "
@@ -153,3 +149,13 @@ class RunFolder:
                 ) from None
             return False
         return True
+
+
+def _lock(descriptor: int) -> bool:
+    # `mentee status` holds the lock for a moment too, to see whether it is free.
+    for _ in range(10):
+        with suppress(BlockingIOError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        time.sleep(0.02)
+    return False
