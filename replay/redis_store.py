@@ -53,6 +53,9 @@ class RedisStore:
     def __reduce__(self) -> tuple[Any, ...]:
         return RedisStore, (self._url, self._prefix)
 
+    def __str__(self) -> str:
+        return f"Redis at {without_password(self._url)}"
+
     def ping(self) -> None:
         with self._explained():
             self._client.ping()
@@ -109,7 +112,7 @@ class RedisStore:
         try:
             yield
         except redis.RedisError as error:
-            server = f"Redis at {without_password(self._url)}"
+            server = str(self)
             if isinstance(error, redis.AuthenticationError):
                 raise MenteeError(f"{server} wants another password. Give it in replay.url.") from None
             if isinstance(error, redis.ConnectionError | redis.TimeoutError):
