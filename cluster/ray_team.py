@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from mentee.actors.watchdog import FatalWatchdog
+from mentee.cluster import logbook
 from mentee.cluster.members import Member, dismiss
 from mentee.cluster.orders import Orders
 from mentee.cluster.placement import autoscales, describe_need, learner_needs, place
@@ -158,6 +159,7 @@ class RayTeam(MendingTeam):
         # On a Ray of its own a run reserves nothing, so that more actors than cores can share them.
         cpus = 0 if self._private else cpus
         self._members[name] = Member(role, name, arguments, namespace=self._plan.name, num_cpus=cpus, num_gpus=gpus)
+        self._members[name].handle.__ray_call__.remote(logbook.begin)
 
     def _open_store(self) -> None:
         plan, service = self._plan, self._members[STORE]
@@ -209,6 +211,7 @@ class RayTeam(MendingTeam):
 
 @contextmanager
 def ray_team(plan: Plan, session: Session) -> Iterator[Team]:
+    logbook.keep_off_the_terminal()
     with closing(Orders(plan.name)) as orders, closing(RayTeam(plan, session, orders)) as team:
         team.start()
         yield team

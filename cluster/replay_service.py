@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
+from mentee.cluster import logbook
 from mentee.cluster.plan import Plan
 from mentee.core.errors import MenteeError
 from mentee.replay.chunks import Chunk
@@ -36,6 +37,7 @@ class ReplayService(EmbeddedStore):
         elif program := find_server():
             self._server = PrivateRedis(program, host)
             self._redis = self._server.store
+        logbook.note(f"Demonstrations and replay go to {self._redis or 'the embedded store'}.")
         return self._redis
 
     def close(self) -> None:

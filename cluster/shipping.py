@@ -67,8 +67,8 @@ def _local_source(module: str) -> tuple[Path, Path] | None:
         spec = find_spec(top)
     except ValueError:  # A module that was made in memory.
         return None
-    for place in spec.submodule_search_locations or [spec.origin] if spec else []:
-        root = Path(place or "").absolute().parent
+    for place in (spec.submodule_search_locations or [spec.origin or ""]) if spec else []:
+        root = Path(place).absolute().parent
         stem = root.joinpath(*module.split("."))
         for source in (stem / "__init__.py", stem.with_suffix(".py")):
             if source.is_file() and not any(root.glob("*.dist-info")):

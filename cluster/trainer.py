@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from mentee.actors.batched_inference import InferenceServer
+from mentee.cluster import logbook
 from mentee.cluster.pipeline import Crew, Pipeline
 from mentee.cluster.plan import Layout, policy_lag
 from mentee.core.errors import MenteeError
@@ -86,6 +87,7 @@ class Trainer:
 
     def deal(self, crew: Crew, actors: int) -> None:
         lag = policy_lag(self._config, actors, self._device)
+        logbook.note(f"Training on {self._device} with {actors} actors, and a policy lag of at most {lag}.")
         torch.backends.cudnn.deterministic = lag == 0
         self._pipeline.deal(
             crew, lag, self._learner.progress.next_episodes, self._server.address if self._server else None
@@ -105,6 +107,9 @@ class Trainer:
         for name, tail in (("expert_steps", self._expert), ("replay_steps", self._experience)):
             if tail:
                 report.measures[name] = tail.cache.steps
+        if report.progress.steps and logbook.is_due():
+            measures = ", ".join(f"{name} {value:.6g}" for name, value in report.measures.items())
+            logbook.note(f"{report.progress.steps:,} steps, {measures}")
         return report
 
     def snapshot(self) -> Snapshot:

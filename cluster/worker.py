@@ -9,6 +9,7 @@ from mentee.actors.catalogue import find_spec
 from mentee.actors.collector import Collector
 from mentee.actors.inference import LocalInference
 from mentee.actors.watchdog import Watchdog
+from mentee.cluster import logbook
 from mentee.core.messages import Harvest, Weights
 from mentee.core.policy import Blueprint
 from mentee.core.settings import Config
@@ -50,9 +51,14 @@ class Worker:
         nearby = server and Path(server).exists()
         inference = BatchedInference(self._blueprint, server) if server and nearby else LocalInference(self._blueprint)
         self._collector.hold(first_episodes, inference)
+        logbook.note(f"Holding environments {sorted(first_episodes)} of {self._env_id}.")
 
     def collect(self, weights: Weights) -> Harvest:
         harvest = self._collector.collect(weights)
+        for fault in harvest.faults:
+            logbook.note(fault)
+        if logbook.is_due():
+            logbook.note(f"Played {harvest.steps:,} steps with version {weights.version:,} of the weights.")
         if self._writer:
             started = perf_counter()
             self._writer.write(pack(harvest.rollouts.pop()))

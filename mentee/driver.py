@@ -94,7 +94,7 @@ class Driver:
         # The error in hand is the one to report, whatever stops this.
         with suppress(Exception):
             if self._can_save and self._save():
-                self._display.say(f"Saved a checkpoint. Go on with: mentee resume {self._folder.path}")
+                self._display.say(f"Saved a checkpoint. Go on with: mentee resume {self._folder.location}")
 
     @contextmanager
     def _stopping_on_signals(self) -> Iterator[None]:
