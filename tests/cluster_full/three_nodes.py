@@ -15,13 +15,12 @@ import shlex
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import psutil
 
-from tests.launch.users_project import ENV_ID, make_project
+from tests.launch.users_project import ENV_ID, make_project, wait_for
 
 ROOT = Path(__file__).parents[2]
 HEAD, LAPTOP = "10.77.0.1", "10.77.0.100"
@@ -140,14 +139,6 @@ def three_nodes(**more_variables):
         cluster.connect()
         cluster.start_ray()
         yield cluster
-
-
-def wait_for(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.2)
-    return result
 
 
 def main(overrides):

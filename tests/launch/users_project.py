@@ -1,11 +1,15 @@
 """A user's folder: an environment, a package with a data file that it imports late, and demonstrations."""
 
 import shutil
+import time
 from pathlib import Path
 
 import numpy as np
 
 ENV_ID = "lock:Lock-v0"
+# The shortest of runs, and one that has a replay.
+TINY = ("actors.count=0", "env.count=2", "algo.steps=8", "stop.steps=16")
+OFF_POLICY = ("actors.count=0", "env.count=2", "algo.name=sac", "algo.steps=8", "checkpoint.seconds=0.001")
 
 
 def make_project(folder):
@@ -20,3 +24,11 @@ def make_project(folder):
         terminations=last,
     )
     return folder
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.2)
+    return result
