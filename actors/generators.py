@@ -33,7 +33,7 @@ def _my_way_home(emulator: Emulator) -> Expert:
 
 
 def _mountain_car(emulator: Emulator) -> Expert:
-    left, right = (0, 2) if emulator.spaces.discrete else (np.array([-1.0]), np.array([1.0]))
+    left, right = (0, 2) if emulator.spaces.discrete else np.array([[-1], [1]], np.float32)
 
     def push_along_the_motion(observation: Arrays, rng: np.random.Generator) -> Any:
         return right if observation[VECTOR][1] > 0 else left

@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+import torch
+
+from mentee.actors.batched_inference import BatchedInference, InferenceServer
+from mentee.actors.evaluation import play_games
+from mentee.core.spaces import VECTOR
+
+COUNTDOWN = "tests.envs:Countdown-v0"
+
+
+def episode_numbers(harvest):
+    """The number that Countdown drew for each episode that ended, by slot."""
+    (rollout,) = harvest.rollouts
+    drawn = rollout.observations[VECTOR][:-1, :, 0]
+    return {slot: drawn[rollout.ended[:, i], i].tolist() for i, slot in enumerate(rollout.slots.tolist())}
+
+
+@pytest.mark.parametrize("cut", [False, True])
+def test_a_reset_is_never_a_step(stage, cut):
+    made = stage(COUNTDOWN, "algo.steps=75", {"env.kwargs.cut": cut})
+    harvest = made.collector(dict.fromkeys(range(4), 0)).collect(made.weights)
+    (rollout,) = harvest.rollouts
+    assert harvest.scores == [3] * 100
+    assert rollout.steps == 300
+    assert (rollout.rewards == 1).all()
+    assert (rollout.terminated.sum(), rollout.truncated.sum()) == ((0, 100) if cut else (100, 0))
+    states, successors = np.moveaxis(rollout.frames()[VECTOR][rollout.frame_rows()], 2, 0)
+    np.testing.assert_array_equal(successors, states + np.array([0, 1]))
+
+
+def test_no_two_episodes_share_a_seed_across_restarts_and_new_slots(stage):
+    def play(seed):
+        made, drawn, next_episodes = stage(COUNTDOWN, "algo.steps=30", f"seed={seed}"), [], {}
+
+        def collect(first_episodes):
+            harvest = made.collector(first_episodes).collect(made.weights)
+            drawn.extend(number for numbers in episode_numbers(harvest).values() for number in numbers)
+            next_episodes.update(harvest.next_episodes)
+
+        for actor in range(3):
+            collect(dict.fromkeys(range(actor, 12, 3), 0))
+        collect({slot: next_episodes[slot] for slot in range(0, 12, 3)})
+        collect(dict.fromkeys(range(12, 16), 0))
+        return drawn
+
+    drawn = play(seed=1)
+    assert len(set(drawn)) == len(drawn) == 200
+    assert play(seed=1) == drawn
+    assert not set(play(seed=2)) & set(drawn)
+
+
+def test_a_slot_plays_the_same_on_whichever_actor_holds_it(stage):
+    made = stage("CartPole-v1", "algo.steps=60")
+    (together,) = made.collector({0: 0, 1: 0, 2: 0}).collect(made.weights).rollouts
+    (alone,) = made.collector({2: 0}).collect(made.weights).rollouts
+    np.testing.assert_array_equal(alone.actions[:, 0], together.actions[:, 2])
+    np.testing.assert_array_equal(alone.observations[VECTOR][:, 0], together.observations[VECTOR][:, 2])
+
+
+@pytest.mark.parametrize("recipe", ["CartPole-v1", "Pendulum-v1", "tests.envs:Nested-v0", "tests.envs:Lamp-v0"])
+def test_batched_inference_gives_the_rollouts_that_local_inference_does(stage, recipe):
+    made = stage(recipe, "algo.steps=20", "env.frame_stack=2", "network.precision=float32")
+    slots = dict.fromkeys(range(5), 0)
+    server = InferenceServer(made.blueprint, torch.device("cpu"), rows=5)
+    server.load(made.weights)
+    batched = made.collector(slots, BatchedInference(made.blueprint, server.address))
+    local = made.collector(slots)
+    for _ in range(2):
+        (expected,), (found,) = local.collect(made.weights).rollouts, batched.collect(made.weights).rollouts
+        # Matrix products round differently at different batch sizes.
+        torch.testing.assert_close(vars(found), vars(expected), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("environments", [1, 16])
+def test_evaluation_does_not_favour_short_episodes(stage, environments):
+    def scores(count):
+        made = stage(COUNTDOWN, "env.kwargs.lengths=[10,1000]", f"env.count={environments}")
+        return play_games(made.policy, made.config, count, greedy=False)
+
+    # The games are fixed by their numbers, so the same ones are played whatever their company.
+    lengths = scores(24)
+    assert lengths[:2] == scores(2)
+    assert set(lengths) == {10, 1000}
+    # Two standard errors.
+    assert np.mean(lengths) == pytest.approx(505, abs=2 * 495 / 24**0.5)
+
+
+def test_evaluation_plays_the_same_games_in_any_number_of_environments(stage):
+    stages = [stage("CartPole-v1", f"env.count={count}") for count in (1, 3, 16)]
+    first, *others = (play_games(made.policy, made.config, 20, greedy=False) for made in stages)
+    assert len(set(first)) > 5
+    assert others == [first, first]
