@@ -53,7 +53,7 @@ class Slot:
         self._score += step.reward
         if step.terminated or step.truncated:
             account.scores.append(self._score)
-            self._failures = 0
+            self._failures = self._watchdog.hangs = 0
             try:
                 self._begin_game()
             except Exception as error:
@@ -91,7 +91,8 @@ class Slot:
 
     def _discard(self, error: Exception) -> None:
         self.close()
-        self._failures += 1
+        # Hangs are counted over all slots, since each costs a whole timeout.
+        self._failures = max(self._failures + 1, self._watchdog.hangs)
         if self._failures > _FAILURES_ALLOWED_IN_A_ROW:
             raise MenteeError(
                 f"{self._settings.id} failed in {self._failures} episodes in a row. Its last error:\n"

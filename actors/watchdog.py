@@ -16,6 +16,7 @@ class Watchdog:
     """
 
     call: object = None
+    hangs = 0  # of any environment, since one of them last finished a game
 
     def close(self) -> None:
         pass
@@ -77,4 +78,5 @@ class InterruptingWatchdog(_TickingWatchdog):
 
     def _interrupt(self, *_: Any) -> None:
         if self.call is not None and self.call is self._overdue:
+            self.hangs += 1
             raise TimeoutError(f"no answer within actors.timeout, {self._timeout:g} s")
