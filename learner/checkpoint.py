@@ -46,8 +46,8 @@ class CheckpointFolder:
         self, blueprint: Blueprint, progress: Progress, state: Arrays, chunks: Sequence[StoredChunk], capacity: int
     ) -> None:
         """`chunks` are those since the last save. Replay files that `capacity` steps have pushed out are removed."""
-        ends = self.manifest().replay_ends if self.exists() else []
         self._unwritten += chunks
+        ends = self.manifest().replay_ends if self.exists() else []
         if self._unwritten:
             newest = self._unwritten[-1][2]
             self._unwritten = [chunk for chunk in self._unwritten if chunk[2] > newest - capacity]

@@ -28,7 +28,6 @@ class Driver:
         self._plan, self._team, self._folder, self._display = plan, team, folder, display
         self._reason: str | None = None
         self._ordered: str | None = None  # the reason to stop that came from outside
-        self._can_save = True
 
     def run(self) -> Row:
         """Train until a limit, a signal or `mentee stop`, and return the summary."""
@@ -82,18 +81,14 @@ class Driver:
         return self._ordered
 
     def _save(self) -> bool:
-        if not (snapshot := self._team.snapshot()):
-            return False
-        # The snapshot holds the only list of the replay's new chunks, so no later checkpoint may follow a failed one.
-        self._can_save = False
-        self._folder.write_checkpoint(self._plan, snapshot)
-        self._can_save = True
-        return True
+        if snapshot := self._team.snapshot():
+            self._folder.write_checkpoint(self._plan, snapshot)
+        return snapshot is not None
 
     def _save_what_is_left(self) -> None:
         # The error in hand is the one to report, whatever stops this.
         with suppress(Exception):
-            if self._can_save and self._save():
+            if self._save():
                 self._display.say(f"Saved a checkpoint. Go on with: mentee resume {self._folder.location}")
 
     @contextmanager
