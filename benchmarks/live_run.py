@@ -1,14 +1,15 @@
 """A `mentee` process to watch and to harm: for the soak, the recovery timings and the tests of faults.
 
-Only processes that descend from the run are ever signalled. They are known by a mark in their environment.
+Only processes that descend from the run are ever signalled. They are known by a mark that every descendant inherits,
+orphans too: a random limit on file locks, which Linux records and does not enforce.
 """
 
 import json
 import os
+import secrets
 import subprocess
 import sys
 import time
-import uuid
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,7 +17,6 @@ import psutil
 
 ROOT = Path(__file__).parent.parent
 ACTOR, LEARNER, REPLAY, REDIS = "ray::Worker", "ray::Trainer", "ray::ReplayService", "redis-server"
-_MARK = "MENTEE_LIVE_RUN"
 
 
 def until(condition, seconds=120):
@@ -31,16 +31,15 @@ def until(condition, seconds=120):
 
 class LiveRun:
     def __init__(self, folder, *arguments, **variables):
-        self.folder, self._mark = Path(folder), uuid.uuid4().hex
-        self._known = set()
+        self.folder, self._mark = Path(folder), secrets.randbits(62)
         self._log = self.folder.with_name(f"{self.folder.name}-{self._mark}.log")
-        # Without the second, naming a process would overwrite its environment, and the mark with it.
-        self._variables = os.environ | {_MARK: self._mark, "SPT_NOENV": "1", "PYTHONPATH": str(ROOT)} | variables
+        self._variables = os.environ | {"PYTHONPATH": str(ROOT)} | variables
         with self._log.open("w") as log:
             command = [sys.executable, "-m", "mentee", *map(str, arguments)]
             self.driver = subprocess.Popen(
                 command, stdout=log, stderr=log, env=self._variables, cwd=self.folder.parent, start_new_session=True
             )
+        psutil.Process(self.driver.pid).rlimit(psutil.RLIMIT_LOCKS, (self._mark, self._mark))
 
     @classmethod
     def train(cls, folder, *arguments, **variables):
@@ -83,15 +82,13 @@ class LiveRun:
 
     def processes(self, title=""):
         """Those of the run whose command line begins with `title`."""
-        everyone = list(psutil.process_iter(["ppid", "cmdline", "environ"]))
-        self._known |= {process for process in everyone if (process.info["environ"] or {}).get(_MARK) == self._mark}
-        # Redis overwrites its environment whatever it is told, and is known by its parent.
-        parents = {process.pid for process in everyone if process in self._known}
-        self._known |= {process for process in everyone if process.info["ppid"] in parents}
-        programs = {process: process.info["cmdline"] for process in everyone if process in self._known}
-        return [
-            process for process, line in programs.items() if line and Path(line[0].split()[0]).name.startswith(title)
-        ]
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                line = process.rlimit(psutil.RLIMIT_LOCKS)[0] == self._mark and process.cmdline()
+                if line and Path(line[0].split(" ")[0]).name.startswith(title):
+                    found.append(process)
+        return found
 
     def kill_one(self, title):
         self.processes(title)[0].kill()

@@ -13,10 +13,10 @@ from gymnasium.spaces import Box, Discrete
 
 LENGTH = 10
 # Settings under which each kind of algorithm learns it in a few thousand steps, with little work.
-ON_POLICY = ["algo.name=ppo", "algo.steps=16", "algo.epochs=2", "algo.rate=0.003", "algo.anneal=false"]
+ON_POLICY = ["algo.name=ppo", "env.count=8", "algo.steps=16", "algo.epochs=2", "algo.rate=0.003", "algo.anneal=false"]
 OFF_POLICY = [
     *("algo.name=sac", "algo.steps=16", "algo.rate=0.003", "algo.batch=64", "algo.warm_up=256"),
-    *("algo.updates_per_step=0.03125", "network.hidden=[32,32]"),
+    *("algo.updates_per_step=0.03125", "network.hidden=[32,32]", "env.count=8"),
 ]
 
 

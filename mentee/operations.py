@@ -25,8 +25,8 @@ Run = str | os.PathLike[str]
 def status(run: Run, address: str | None = None) -> dict[str, Any]:
     """The newest metrics, and a `state`: starting, training, recovering, finished, or broken off."""
     if address:
-        with _control(run, address) as control:
-            return control.status()
+        with control(run, address) as remote:
+            return remote.status()
     folder = _folder(run)
     facts = {"name": folder.name}
     if not _is_live(folder):
@@ -34,8 +34,8 @@ def status(run: Run, address: str | None = None) -> dict[str, Any]:
             return facts | json.loads(summary.read_text()) | {"state": "finished"}
         return facts | _last_row(folder) | {"state": "broken off"}
     if (folder / ACCESS_FILE).exists():
-        with suppress(NotTraining), _control(run, None) as control:
-            return control.status()
+        with suppress(NotTraining), control(run) as remote:
+            return remote.status()
     row = _last_row(folder)
     return facts | row | {"state": "training" if row else "starting"}
 
@@ -44,15 +44,15 @@ def scale(run: Run, actors: int, address: str | None = None) -> dict[str, Any]:
     """Change a live run's number of actors, wait for that, and return its status."""
     if not address and not _is_live(_folder(run)):
         raise MenteeError(f"{run} is not training. Go on with: mentee resume {run} actors.count={actors}")
-    with _control(run, address) as control:
-        return control.scale(actors)
+    with control(run, address) as remote:
+        return remote.scale(actors)
 
 
 def stop(run: Run, address: str | None = None) -> bool:
     """End a run with a checkpoint, and wait for that. False if it was not training."""
     if address:
-        with _control(run, address) as control:
-            control.stop()
+        with control(run, address) as remote:
+            remote.stop()
         return True
     if not _is_live(folder := _folder(run)):
         return False
@@ -75,7 +75,8 @@ def describe_status(facts: dict[str, Any]) -> str:
     return f"{line}\n{describe_row(facts)}" if "steps_per_second" in facts else line
 
 
-def _control(run: Run, address: str | None) -> AbstractContextManager[RemoteControl]:
+def control(run: Run, address: str | None = None) -> AbstractContextManager[RemoteControl]:
+    """One connection to a live run, for a program that has many things to ask."""
     if address:
         return remote_control(Path(run).name, address)
     folder = _folder(run)

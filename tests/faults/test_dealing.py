@@ -1,0 +1,71 @@
+"""Slots, nodes and the count of losses: the arithmetic behind scaling and recovery."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from mentee import MenteeError
+from mentee.cluster.pipeline import deal_slots
+from mentee.cluster.placement import Node, Nodes
+from mentee.cluster.recovery import Lost, MendingTeam
+from mentee.learner.learner import Report
+from mentee.learner.progress import Progress
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.integers(1, 20), st.lists(st.integers(1, 24), min_size=1, max_size=5))
+def test_every_deal_is_even_and_moves_the_fewest_slots(width, crews):
+    hands = []
+    for size in crews:
+        held, count = (hands + [[]] * size)[:size], max(width, size)
+        hands = deal_slots(count, held)
+        assert sorted(slot for hand in hands for slot in hand) == list(range(count))
+        assert max(map(len, hands)) - min(map(len, hands)) <= 1
+        for hand, before in zip(hands, held, strict=True):
+            assert len(set(hand) & set(before)) == min(len(hand), sum(slot < count for slot in before))
+
+
+def test_the_first_deal_keeps_slots_in_order():
+    assert deal_slots(7, [[], [], []]) == [[0, 1, 2], [3, 4], [5, 6]]
+
+
+def test_nothing_spans_two_nodes():
+    nodes = Nodes([Node(3, 0), Node(3, 0), Node(2, 1)])
+    assert nodes.room(2) == 3
+    assert nodes.room(0.1) == 80
+    assert nodes.room_beside(Node(4, 0), cpus=1) == -1
+    assert nodes.room_beside(Node(3, 1), cpus=1) == -1
+    assert nodes.room_beside(Node(1, 1), cpus=2) == 2
+
+
+class Scripted(MendingTeam):
+    """Each stretch of training reaches the next number of episodes in the script, or is lost at a None."""
+
+    def __init__(self, script):
+        super().__init__(patience=60)
+        self._script = iter(script)
+
+    def _mend(self):
+        return None
+
+    def _train(self, seconds):
+        if (episodes := next(self._script)) is None:
+            raise Lost("It fell.")
+        return Report(Progress(steps=10 * episodes, episodes=episodes), None, {})
+
+    def _take_stock(self, loss):
+        self._count_loss("learner", loss)
+
+
+def play(*script):
+    team = Scripted(script)
+    return [team.advance(0.5) for _ in script]
+
+
+def test_losses_without_end_are_borne_while_training_gets_on():
+    assert play(1, None, 2, None, 3, None, 4, None, None, 5)[-1].measures["restarts"] == 5
+
+
+def test_a_learner_that_always_falls_at_the_same_place_ends_the_run():
+    with pytest.raises(MenteeError, match=r"Lost learner 3 times in a row.* It fell"):
+        play(1, 2, None, 1, 2, None, 1, 2, None)
