@@ -1,6 +1,7 @@
 """Writing that a crash or a full disk cannot leave half done."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from mentee.core.errors import MenteeError
@@ -17,5 +18,6 @@ def write_atomically(path: Path, data: bytes, mode: int = 0o666) -> None:
             os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
         raise MenteeError(f"Cannot write {path}: {error.strerror}. What was there before is whole.") from None

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SerializeAsAny
 
 
-def _read_exponent(value: Any) -> Any:
+def _read_number(value: Any) -> Any:
     # YAML takes 1e6 for text, and pydantic would take true for 1.
     if isinstance(value, bool):
         raise ValueError("should be a number")
@@ -16,11 +16,11 @@ def _as_list(value: Any) -> Any:
     return [] if value is None else [value] if isinstance(value, str) else value
 
 
-Whole = Annotated[int, BeforeValidator(_read_exponent), Field(ge=0)]
-Count = Annotated[int, BeforeValidator(_read_exponent), Field(ge=1)]
-Positive = Annotated[float, Field(gt=0)]
-Weight = Annotated[float, Field(ge=0)]
-Fraction = Annotated[float, Field(ge=0, le=1)]
+Whole = Annotated[int, BeforeValidator(_read_number), Field(ge=0)]
+Count = Annotated[int, BeforeValidator(_read_number), Field(ge=1)]
+Positive = Annotated[float, BeforeValidator(_read_number), Field(gt=0)]
+Weight = Annotated[float, BeforeValidator(_read_number), Field(ge=0)]
+Fraction = Annotated[float, BeforeValidator(_read_number), Field(ge=0, le=1)]
 
 
 class Section(BaseModel):
@@ -72,7 +72,7 @@ class EnvSettings(Section):
 class NetworkSettings(Section):
     convolutions: list[tuple[Count, Count, Count]] = [(32, 8, 4), (64, 4, 2), (64, 3, 1)]
     """Filters, kernel and stride of each layer that images pass through."""
-    hidden: list[Count] = [64, 64]
+    hidden: list[Annotated[Count, Field(le=32_768)]] = [64, 64]
     """Widths of the dense layers."""
     activation: Literal["tanh", "relu"] = "tanh"
     """After each dense layer. Convolutions always use ReLU."""
@@ -89,7 +89,7 @@ class NetworkSettings(Section):
 class AlgorithmSettings(Section):
     name: str
     """Which algorithm trains."""
-    steps: Count = 32
+    steps: Annotated[Count, Field(le=1_000_000)] = 32
     """Steps that each environment takes for one batch."""
     gamma: Fraction = 0.99
     """The discount."""
