@@ -93,4 +93,5 @@ class AtariEmulator(Emulator):
         return Step(self.spaces.encode(latest), reward, frames, terminated, ale.game_truncated(), life_lost)
 
     def close(self) -> None:
-        """ALE holds nothing outside this process."""
+        # ALE's bindings report a leak for each of their objects that is still referred to when Python exits.
+        del self._ale, self._power_on
