@@ -4,7 +4,7 @@ TORCH ?= torch==2.13.0
 RUN := runs/my-way-home-$(shell date +%Y%m%d-%H%M%S)
 BIN := .venv/bin
 
-.PHONY: run test test-cluster lint bench bench-gpu results
+.PHONY: run test test-cluster lint docs bench bench-gpu results
 
 run: .venv/.installed
 	$(BIN)/mentee train my-way-home --run-dir $(RUN)
@@ -20,6 +20,9 @@ lint: .venv/.with-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+
+docs: .venv/.installed
+	$(BIN)/python -m mentee.reference > docs/settings.md
 
 bench: .venv/.with-bench
 	$(BIN)/python -m benchmarks.compare

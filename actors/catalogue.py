@@ -66,7 +66,8 @@ def find_spec(env_id: str) -> EnvSpec:
         if name not in gymnasium.registry:
             importlib.import_module(provider)
     if name not in gymnasium.registry:
-        hint = nearest(name, gymnasium.registry) or " For your own, write module:Id."
+        in_a_namespace = [known for known in gymnasium.registry if known.endswith(f"/{name}")]
+        hint = nearest(name, in_a_namespace) or nearest(name, gymnasium.registry) or " For your own, write module:Id."
         raise UnknownEnvironment(f"env.id: there is no environment {name}.{hint}")
     return gymnasium.registry[name]
 

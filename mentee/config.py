@@ -1,19 +1,23 @@
 """Resolves a user's settings into a checked config, with defaults that follow from the algorithm and the spaces."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple, TypeVar
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from pydantic import BaseModel, ValidationError
+import gymnasium
 
 from mentee.actors.catalogue import Description, UnknownEnvironment, describe
 from mentee.actors.generators import GENERATORS
+from mentee.cluster.plan import policy_lag
 from mentee.core.errors import MenteeError, nearest
+from mentee.core.networks import ImageEncoder
 from mentee.core.policy import Blueprint
-from mentee.core.settings import Config, EnvSettings, StartPosition
-from mentee.core.spaces import Spaces
+from mentee.core.settings import Config, EnvSettings
+from mentee.core.spaces import Kind, Spaces
 from mentee.learner.algorithm import Algorithm, Defaults
 from mentee.learner.algorithms import ALGORITHMS
 from mentee.recipes import Tree, bundled, merge, nest, users_path
+from mentee.schema import validate
 
 DEFAULT_ALGORITHM = "ppo"
 _DEFAULTS: Defaults = {
@@ -24,8 +28,6 @@ _DEFAULTS: Defaults = {
     },
 }
 _LIMITS = ("steps", "seconds", "score")
-
-Model = TypeVar("Model", bound=BaseModel)
 
 
 class Resolved(NamedTuple):
@@ -42,29 +44,26 @@ def resolve(recipe: Tree, overrides: Tree) -> Resolved:
         _algorithm(mentioned)
     algorithm = _algorithm(name)
     given = merge({"algo": {"name": name}}, recipe, _section(sections, name), overrides)
-    env, spaces, solved_score = _describe(_validate(algorithm, given).env)
-    defaults = _defaults(algorithm, spaces)
+    env, spaces, solved_score = _describe(validate(given).env)
+    defaults = nest(defaults_for(algorithm, spaces.kinds))
     if all(_section(given, "stop").get(limit) is None for limit in _LIMITS):
         defaults["stop"] = {"steps": 10_000_000 if spaces.images else 1_000_000, "score": solved_score}
     tree = merge(defaults, given, {"env": env.model_dump(exclude={"count"})})
-    config = _with_absolute_paths(_validate(algorithm, tree))
-    if objection := algorithm.objection(config, spaces):
-        fitting = [other for other in ALGORITHMS if _fits(other, config, spaces)]
-        raise MenteeError(f"{name} cannot train {env.id}: {objection}. By their defaults, {', '.join(fitting)} can.")
+    config = _with_absolute_paths(validate(tree))
+    _check_as_a_whole(config, spaces)
     return Resolved(config, algorithm.blueprint(config, spaces))
 
 
 def as_saved(tree: Tree) -> Config:
     """A run's own config, which has no default left to fill in. No environment is made."""
-    return _validate(_algorithm(_section(tree, "algo").get("name")), tree)
+    _algorithm(_section(tree, "algo").get("name"))
+    return validate(tree)
 
 
-def setting_names(model: type[BaseModel], algorithm: type[Algorithm[Any]], prefix: str = "") -> Iterator[str]:
-    for name, field in model.model_fields.items():
-        section = {"algo": algorithm.Settings, "start": StartPosition}.get(name, field.annotation)
-        yield f"{prefix}{name}"
-        if isinstance(section, type) and issubclass(section, BaseModel):
-            yield from setting_names(section, algorithm, f"{prefix}{name}.")
+def defaults_for(algorithm: type[Algorithm[Any]], kinds: Sequence[Kind]) -> dict[str, Any]:
+    """By dotted name, those that replace a setting's declared default."""
+    tables = (table.get(kind, {}) for table in (_DEFAULTS, algorithm.defaults) for kind in (None, *kinds))
+    return {key: value for table in tables for key, value in table.items()}
 
 
 def _algorithm(name: Any) -> type[Algorithm[Any]]:
@@ -84,7 +83,7 @@ def _describe(env: EnvSettings) -> Description:
     try:
         return describe(env)
     except UnknownEnvironment:
-        if env.id.islower() and (hint := nearest(env.id, bundled())):
+        if not re.search(r":|-v\d+$", env.id) and (hint := nearest(env.id, [*bundled(), *gymnasium.registry])):
             raise MenteeError(f"There is no recipe or environment {env.id}.{hint}") from None
         raise
 
@@ -97,16 +96,23 @@ def _survives_saving(value: Any) -> bool:
     return isinstance(value, str | int | float | None)
 
 
-def _defaults(algorithm: type[Algorithm[Any]], spaces: Spaces) -> Tree:
-    return merge(
-        *(nest(table.get(kind, {})) for table in (_DEFAULTS, algorithm.defaults) for kind in (None, *spaces.kinds))
-    )
+def _check_as_a_whole(config: Config, spaces: Spaces) -> None:
+    name = config.algo.name
+    if objection := ALGORITHMS[name].objection(config, spaces):
+        fitting = [other for other in ALGORITHMS if _fits(other, config, spaces)]
+        others = "" if name in fitting else f" By their defaults, {', '.join(fitting)} can."
+        raise MenteeError(f"{name} cannot train {config.env.id}: {objection}.{others}")
+    # These raise what the learner would, without the wait for Ray.
+    policy_lag(config, config.actors.count or 0, config.learner.device)
+    for image in spaces.images:
+        ImageEncoder(image, spaces.stack, config.network.convolutions)
 
 
 def _fits(name: str, config: Config, spaces: Spaces) -> bool:
     algorithm = ALGORITHMS[name]
     given = {"algo": {"name": name}, "env": {"id": config.env.id}, "expert": {"demos": config.expert.demos}}
-    return not algorithm.objection(_validate(algorithm, merge(_defaults(algorithm, spaces), given)), spaces)
+    defaults = nest(defaults_for(algorithm, spaces.kinds))
+    return not algorithm.objection(validate(merge(defaults, given)), spaces)
 
 
 def _section(tree: Tree, name: str) -> Tree:
@@ -115,40 +121,6 @@ def _section(tree: Tree, name: str) -> Tree:
         example = f"algo.name={section}" if name == "algo" else f"{name}.KEY=VALUE"
         raise MenteeError(f"{name} is a group of settings. Set one of them, as in {example}.")
     return section
-
-
-def _validate(algorithm: type[Algorithm[Any]], tree: Tree) -> Config:
-    algo = _checked(algorithm.Settings, tree["algo"], algorithm, "algo.")
-    return _checked(Config, tree | {"algo": algo}, algorithm, "")
-
-
-def _checked(model: type[Model], tree: Tree, algorithm: type[Algorithm[Any]], prefix: str) -> Model:
-    try:
-        return model.model_validate(tree)
-    except ValidationError as error:
-        raise MenteeError("\n".join(_explain(problem, algorithm, prefix) for problem in error.errors())) from None
-
-
-def _explain(problem: Any, algorithm: type[Algorithm[Any]], prefix: str) -> str:
-    key, value = prefix + ".".join(map(str, problem["loc"])), problem["input"]
-    match problem["type"]:
-        case "extra_forbidden":
-            while isinstance(value, dict) and value:
-                inner, value = next(iter(value.items()))
-                key = f"{key}.{inner}"
-            names = list(setting_names(Config, algorithm))
-            same_ending = [name for name in names if name.endswith(f".{key.rpartition('.')[2]}")]
-            hint = nearest(key, same_ending) or nearest(key, names)
-            if not hint and same_ending:
-                hint = f" Did you mean {same_ending[0]}?"
-            return f"{key} is not a setting{' of this algorithm' if prefix else ''}.{hint}"
-        case "missing":
-            return f"{key} is missing. Set it in the recipe, or as {key}=VALUE."
-        case "model_type":
-            return f"{key} is a group of settings. Set one of them, as in {key}.KEY=VALUE."
-    shown = "" if key.startswith("replay") else f", not {value!r}"
-    hint = " Write null for no value." if str(value).lower() == "none" else ""
-    return f"{key}: {problem['msg'].removeprefix('Value error, ').removeprefix('Input ')}{shown}.{hint}"
 
 
 def _with_absolute_paths(config: Config) -> Config:

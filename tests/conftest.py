@@ -23,6 +23,8 @@ os.environ.update(
     RAY_USAGE_STATS_ENABLED="0",
     RAY_AUTH_MODE="token",
     RAY_AUTH_TOKEN=secrets.token_hex(32),
+    # Ray lowers its workers' priority, which starves them on a machine that is busy with other work.
+    RAY_worker_niceness="0",
 )
 os.environ.pop("RAY_ADDRESS", None)
 
