@@ -64,6 +64,8 @@ def _private(plan: Plan) -> Iterator[None]:
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": _token(),
+        # At Ray's own 15, workers get next to no time on a machine that is busy with other work.
+        "RAY_worker_niceness": "2",
     }
     with ExitStack() as stack:
         stack.enter_context(_environment(settings))
