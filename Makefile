@@ -1,13 +1,15 @@
 PYTHON ?= python3
 # Installed first, so that pip does not choose a build for you. For a small one without CUDA, see pytorch.org.
 TORCH ?= torch==2.13.0
+# For `make run`, as in SETTINGS="algo.name=ppo seed=1".
+SETTINGS ?=
 RUN := runs/my-way-home-$(shell date +%Y%m%d-%H%M%S)
 BIN := .venv/bin
 
 .PHONY: run test test-cluster lint docs bench bench-gpu results
 
 run: .venv/.installed
-	$(BIN)/mentee train my-way-home --run-dir $(RUN)
+	$(BIN)/mentee train my-way-home $(SETTINGS) --run-dir $(RUN)
 	$(BIN)/mentee eval $(RUN)
 
 test: .venv/.with-dev
