@@ -6,6 +6,7 @@ orphans too: a random limit on file locks, which Linux records and does not enfo
 
 import json
 import os
+import re
 import secrets
 import subprocess
 import sys
@@ -109,13 +110,14 @@ class LiveRun:
             any(session.glob("ray_spilled_objects*/*")) or "Spilled " in (session / "logs" / "raylet.out").read_text()
         )
 
-    def memory(self, title=""):
-        """In MB, with shared pages divided among their users."""
-        total = 0
-        for process in self.processes(title):
-            with suppress(psutil.Error):
-                total += process.memory_full_info().pss
-        return total / 1e6
+    def memory(self):
+        """In MB. Mapped libraries are left out, since a process's share of them depends on who else runs."""
+        kilobytes = 0
+        for process in self.processes():
+            with suppress(OSError):
+                usage = Path(f"/proc/{process.pid}/smaps_rollup").read_text()
+                kilobytes += sum(map(int, re.findall(r"Pss_(?:Anon|Shmem): +(\d+)", usage)))
+        return kilobytes * 1024 / 1e6
 
     def leftovers(self, seconds=30):
         """The run's processes that are still there after they have had this long to go."""

@@ -4,9 +4,10 @@ import argparse
 import os
 import random
 import statistics
+import sys
 import tempfile
 import time
-from collections import Counter
+from itertools import islice
 from pathlib import Path
 
 import psutil
@@ -16,6 +17,7 @@ from benchmarks.live_run import ACTOR, LEARNER, REDIS, REPLAY, LiveRun
 from benchmarks.offline import offline_ray_variables
 
 ACTORS, LAG = 2, 2
+FLAT = 1.1  # the most that memory may grow by, as a factor
 SETTINGS = [
     *stand_in.OFF_POLICY,
     *(f"actors.count={ACTORS}", f"actors.lag={LAG}", "actors.timeout=10"),
@@ -40,36 +42,46 @@ def faults(run, orders):
     }
 
 
+def shuffled_rounds(names, rng):
+    """Every fault comes once before any comes again."""
+    while True:
+        yield from rng.sample(names, len(names))
+
+
+def is_flat(name, megabytes):
+    third = max(1, len(megabytes) // 3)
+    first, last = statistics.median(megabytes[:third]), statistics.median(megabytes[-third:])
+    print(f"{name}: a median of {first:,.0f} MB in the first third, and {last:,.0f} MB in the last.")
+    return last <= FLAT * first
+
+
 def soak(scratch, minutes, seed):
+    """Whether the run passed."""
     (orders := scratch / "orders").mkdir()
     demonstrations = f"expert.demos={stand_in.write_demonstrations(scratch / 'expert.npz')}"
     recipe = stand_in.recipe(orders=orders, pause=0.01, continuous=True)
     with LiveRun.train(scratch / "soak", *recipe, *SETTINGS, demonstrations) as run:
         run.next_row()
-        choices, rng, suffered, samples = faults(run, orders), random.Random(seed), Counter(), []
-        started = time.monotonic()
-        print(
-            "| Minute | Fault | Steps | Score | Restarts | Memory, MB | Driver's, MB |\n|---|---|---|---|---|---|---|"
-        )
-        for minute in range(1, minutes + 1):
-            suffered[fault := rng.choice(list(choices))] += 1
+        choices, totals, drivers = faults(run, orders), [], []
+        schedule, started = shuffled_rounds(list(choices), random.Random(seed)), time.monotonic()
+        print("| Minute | Fault | Steps | Score | Restarts | Memory, MB | Driver's, MB |\n" + "|---" * 7 + "|")
+        for minute, fault in enumerate(islice(schedule, minutes), 1):
             choices[fault]()
             time.sleep(max(0, started + 60 * minute - time.monotonic()))
             row = run.next_row(lambda row: row["actors"] == ACTORS)
-            samples.append((run.memory(), psutil.Process(run.driver.pid).memory_info().rss / 1e6))
-            figures = f"{row['steps']:,} | {row['score']:.2f} | {row['restarts']} | {samples[-1][0]:,.0f}"
-            print(f"| {minute} | {fault} | {figures} | {samples[-1][1]:,.0f} |", flush=True)
+            totals.append(run.memory())
+            drivers.append(psutil.Process(run.driver.pid).memory_info().rss / 1e6)
+            figures = f"{row['steps']:,} | {row['score']:.2f} | {row['restarts']} | {totals[-1]:,.0f}"
+            print(f"| {minute} | {fault} | {figures} | {drivers[-1]:,.0f} |", flush=True)
         spilled, shared_memory = run.has_spilled(), run.shared_memory()
         run.driver.kill()
         leftovers = [*run.leftovers(), *(path for path in shared_memory if path.exists())]
-        print(f"\nFaults: {', '.join(f'{fault} {times}' for fault, times in suffered.most_common())}.")
-        for name, column in zip(("All processes", "The driver"), zip(*samples, strict=True), strict=True):
-            third = max(1, minutes // 3)
-            first, last = statistics.median(column[:third]), statistics.median(column[-third:])
-            print(f"{name}: a median of {first:,.0f} MB in the first third, and {last:,.0f} MB in the last.")
-        print(f"Greatest policy lag: {max(row['lag'] for row in run.rows())}, against a bound of {LAG}.")
-        print(f"Objects spilled: {'some' if spilled else 'none'}.")
-        print(f"Left after the driver's SIGKILL: {leftovers or 'nothing'}.")
+        lag = max(row["lag"] for row in run.rows())
+    print(f"\nGreatest policy lag: {lag}, against a bound of {LAG}.")
+    print(f"Objects spilled: {'some' if spilled else 'none'}.")
+    print(f"Left after the driver's SIGKILL: {leftovers or 'nothing'}.")
+    flat = is_flat("All processes", totals) & is_flat("The driver", drivers)
+    return flat and lag <= LAG and not spilled and not leftovers and row["score"] >= stand_in.TARGET
 
 
 def main():
@@ -79,7 +91,8 @@ def main():
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         os.environ.update(offline_ray_variables(Path(scratch)))
-        soak(Path(scratch), options.minutes, options.seed)
+        if not soak(Path(scratch), options.minutes, options.seed):
+            sys.exit("The soak failed.")
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 
 LENGTH = 10
+TARGET = 9.5
 # Settings under which each kind of algorithm learns it in a few thousand steps, with little work.
 ON_POLICY = ["algo.name=ppo", "env.count=8", "algo.steps=16", "algo.epochs=2", "algo.rate=0.003", "algo.anneal=false"]
 OFF_POLICY = [

@@ -2,11 +2,10 @@
 
 import json
 
-from benchmarks.stand_in import LENGTH
+from benchmarks.stand_in import LENGTH, TARGET
 from mentee.learner.checkpoint import CheckpointFolder
 
 ENDLESS = "stop.steps=1e9"
-TARGET = 9.5
 
 
 def checkpoints(folder):

@@ -21,7 +21,7 @@ from mentee.core.settings import EnvSettings
 from mentee.learner import checkpoint
 from mentee.learner.algorithms import ALGORITHMS
 from tests.faults import checks
-from tests.faults.checks import ENDLESS, TARGET, checkpoints
+from tests.faults.checks import ENDLESS, checkpoints
 
 
 def train(folder, orders, *settings):
@@ -32,7 +32,7 @@ def train(folder, orders, *settings):
 @pytest.mark.parametrize("fault", ["step.raise", "reset.raise", "step.sleep", "reset.sleep"])
 def test_an_environment_that_fails_once_is_rebuilt(tmp_path, orders, fault):
     (orders / fault).touch()
-    result = train(tmp_path / "run", orders, "actors.timeout=0.4", f"stop.score={TARGET}")
+    result = train(tmp_path / "run", orders, "actors.timeout=0.4", f"stop.score={stand_in.TARGET}")
     assert (result.summary["reason"], result.summary["restarts"]) == ("score", 1)
     checks.assert_only_whole_games_were_scored(result.path)
 
