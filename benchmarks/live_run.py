@@ -20,7 +20,7 @@ ROOT = Path(__file__).parent.parent
 ACTOR, LEARNER, REPLAY, REDIS = "ray::Worker", "ray::Trainer", "ray::ReplayService", "redis-server"
 
 
-def until(condition, seconds=120):
+def until(condition, seconds=240):
     """The first true value of `condition()`."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
@@ -118,6 +118,9 @@ class LiveRun:
                 usage = Path(f"/proc/{process.pid}/smaps_rollup").read_text()
                 kilobytes += sum(map(int, re.findall(r"Pss_(?:Anon|Shmem): +(\d+)", usage)))
         return kilobytes * 1024 / 1e6
+
+    def cpu_seconds(self):
+        return sum(sum(process.cpu_times()[:2]) for process in self.processes())
 
     def leftovers(self, seconds=30):
         """The run's processes that are still there after they have had this long to go."""

@@ -1,11 +1,22 @@
-"""The named actor through which `status`, `scale` and `stop` reach a live run. It imports little, to start fast."""
+"""How `status`, `scale` and `stop` reach a live run: a named actor, and two files. It imports little, to start fast."""
 
 import asyncio
+from pathlib import Path
 from typing import Any, NamedTuple
 
 NAME = "control"
 # In the folder of a run that started its own Ray: the address and the token.
 ACCESS_FILE = "ray.json"
+# It reaches every run that trains into the folder: one without Ray too, and one that is still starting.
+STOP_FILE = "stop"
+
+
+def take_stop_request(folder: Path) -> bool:
+    try:
+        (folder / STOP_FILE).unlink()
+    except FileNotFoundError:
+        return False
+    return True
 
 
 class Order(NamedTuple):

@@ -3,16 +3,19 @@
 import math
 from collections.abc import Iterable
 from time import monotonic, sleep
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from ray._private.state import available_resources_per_node, total_resources_per_node
 from ray.experimental.internal_kv import internal_kv_get_gcs_client
+from ray.util.placement_group import placement_group, remove_placement_group
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from mentee.cluster.plan import Layout, Plan, lay_out, useful_actors
 from mentee.core.errors import MenteeError
 
 # Ray's account of what is free lags behind a run that has just ended.
 _SETTLING_SECONDS = 3
+_RESERVING_SECONDS = 2
 
 
 class Node(NamedTuple):
@@ -47,6 +50,24 @@ class Nodes(list[Node]):
         cpus, gpus = sum(node.cpus for node in self), sum(node.gpus for node in self)
         largest = f" (at most {max(node.cpus for node in self):g} CPUs on one node)" if len(self) > 1 else ""
         return f"{cpus:g} CPUs and {gpus:g} GPUs{largest}"
+
+
+class Reservation:
+    """The learner's room on a cluster. It outlives the learner's process, so that no pending actor can take it."""
+
+    def __init__(self, needs: Node) -> None:
+        self._needs = needs
+        self._group = placement_group([{"CPU": needs.cpus, "GPU": needs.gpus}])
+
+    def options(self) -> dict[str, Any]:
+        return {"scheduling_strategy": PlacementGroupSchedulingStrategy(self._group)}
+
+    def is_crowded_out(self) -> bool:
+        """Whether a node could hold the learner, were others not in its way."""
+        return Nodes.whole().room_beside(self._needs, cpus=0) >= 0 and not self._group.wait(_RESERVING_SECONDS)
+
+    def close(self) -> None:
+        remove_placement_group(self._group)
 
 
 def autoscales() -> bool:

@@ -11,9 +11,10 @@ import torch
 
 from mentee.actors.watchdog import FatalWatchdog
 from mentee.cluster import logbook
+from mentee.cluster.control import take_stop_request
 from mentee.cluster.members import Member, dismiss
 from mentee.cluster.orders import Orders
-from mentee.cluster.placement import autoscales, describe_need, learner_needs, place
+from mentee.cluster.placement import Reservation, autoscales, describe_need, learner_needs, place
 from mentee.cluster.plan import Plan, lay_out, policy_lag
 from mentee.cluster.recovery import PATIENCE_SECONDS, STORE, Lost, MendingTeam
 from mentee.cluster.remote import RayCrew, RemoteStore, fetch
@@ -46,6 +47,7 @@ class RayTeam(MendingTeam):
         )
         policy_lag(config, self.layout.actors, self.layout.device)
         self._staffing = Staffing(config, self.layout, self._private, self._nodes_may_come)
+        self._reservation = None if self._private else Reservation(learner_needs(self.layout))
         self._members: dict[str, Member] = {}
         self._store: ChunkStore | None = None
         self._learner_started = self._stop_ordered = False
@@ -60,7 +62,7 @@ class RayTeam(MendingTeam):
         while not self._crew:
             self._attempt(seconds=0)
             self._exchange()
-            if self._stop_ordered:
+            if self._stop_ordered or take_stop_request(self._plan.folder):
                 raise MenteeError("The run was stopped before it had started.")
             # However many actors share few cores, there is hope while they keep arriving.
             if (now := len(self._ready_workers())) > arrived:
@@ -86,6 +88,8 @@ class RayTeam(MendingTeam):
     def close(self) -> None:
         if learner := self._members.pop(_LEARNER, None):
             learner.kill()
+        if self._reservation:
+            self._reservation.close()
         # Workers first: they may still be writing to the store.
         dismiss(self._workers())
         dismiss([self._members[STORE]] if STORE in self._members else [])
@@ -147,18 +151,23 @@ class RayTeam(MendingTeam):
     def _hire(self) -> None:
         plan, learner = self._plan, learner_needs(self.layout)
         if _LEARNER not in self._members:
-            self._spawn(Trainer, _LEARNER, learner.cpus, gpus=learner.gpus)
+            place = self._reservation.options() if self._reservation else {}
+            self._spawn(Trainer, _LEARNER, learner.cpus, num_gpus=learner.gpus, **place)
         if plan.needs_store and STORE not in self._members:
             self._spawn(ReplayService, STORE, cpus=0)
+        if not self._learner_started and self._reservation and self._reservation.is_crowded_out():
+            # Actors are of no use without a learner. They come back once it has its room.
+            dismiss([self._members.pop(worker.name) for worker in self._workers()])
+            return
         vacant = (name for index in count() if (name := f"actor-{index}") not in self._members)
         for _ in range(self._staffing.wanted - len(self._workers())):
             name, store = next(vacant), self._store if plan.off_policy else None
             self._spawn(Worker, name, plan.config.actors.cpus, name, plan.config, plan.blueprint, store, FatalWatchdog)
 
-    def _spawn(self, role: type, name: str, cpus: float, *arguments: Any, gpus: float = 0) -> None:
+    def _spawn(self, role: type, name: str, cpus: float, *arguments: Any, **options: Any) -> None:
         # On a Ray of its own a run reserves nothing, so that more actors than cores can share them.
         cpus = 0 if self._private else cpus
-        self._members[name] = Member(role, name, arguments, namespace=self._plan.name, num_cpus=cpus, num_gpus=gpus)
+        self._members[name] = Member(role, name, arguments, namespace=self._plan.name, num_cpus=cpus, **options)
         self._members[name].handle.__ray_call__.remote(logbook.begin)
 
     def _open_store(self) -> None:

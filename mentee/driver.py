@@ -8,13 +8,13 @@ from contextlib import closing, contextmanager, suppress
 from time import monotonic
 from typing import Any
 
+from mentee.cluster.control import take_stop_request
 from mentee.cluster.plan import Plan
 from mentee.cluster.team import Team
 from mentee.core.errors import MenteeError
 from mentee.display import Display
 from mentee.learner.progress import Progress
 from mentee.metrics import MetricsLog, Row, Tally, bottleneck
-from mentee.operations import STOP_FILE
 from mentee.run_folder import RunFolder
 
 _STRETCH_SECONDS = 0.5
@@ -75,8 +75,7 @@ class Driver:
                         return whole
 
     def _order_to_stop(self) -> str | None:
-        if (request := self._plan.folder / STOP_FILE).exists():
-            request.unlink(missing_ok=True)
+        if take_stop_request(self._plan.folder):
             self._ordered = self._ordered or "stopped"
         return self._ordered
 

@@ -11,12 +11,11 @@ from pathlib import Path
 from time import sleep
 from typing import Any
 
-from mentee.cluster.control import ACCESS_FILE
+from mentee.cluster.control import ACCESS_FILE, STOP_FILE
 from mentee.cluster.remote_control import NotTraining, RemoteControl, remote_control
 from mentee.core.errors import MenteeError
 from mentee.display import describe_row
 
-STOP_FILE = "stop"
 _POLL_SECONDS = 0.1
 
 Run = str | os.PathLike[str]
@@ -56,7 +55,6 @@ def stop(run: Run, address: str | None = None) -> bool:
         return True
     if not _is_live(folder := _folder(run)):
         return False
-    # A file reaches every run that trains into this folder: one without Ray too, and one that is still starting.
     (folder / STOP_FILE).touch()
     try:
         while _is_live(folder):
@@ -90,6 +88,11 @@ def control(run: Run, address: str | None = None) -> AbstractContextManager[Remo
 
 
 def _folder(run: Run) -> Path:
+    if "://" in (run := os.fspath(run).removeprefix("file://")):
+        raise MenteeError(
+            "A storage URI does not lead to a live run. On a cluster, give the run's name and --address. Otherwise "
+            f"give its working copy: the folder of the {ACCESS_FILE} that it named when it started."
+        )
     folder = Path(run).expanduser().resolve()
     if not (folder / "config.yaml").exists() and not (folder.is_dir() and _is_live(folder)):
         raise MenteeError(f"{run} is not a run's folder on this machine. To find a run by name, give --address.")

@@ -130,6 +130,8 @@ def test_a_run_is_watched_loses_its_redis_and_is_stopped(tmp_path, needs_redis):
 def test_status_refuses_a_folder_that_holds_no_run(tmp_path):
     with pytest.raises(MenteeError, match="not a run's folder"):
         mentee.status(tmp_path)
+    with pytest.raises(MenteeError, match="give the run's name and --address"):
+        mentee.status("s3://bucket/run")
 
 
 @pytest.mark.parametrize(("ending", "status"), [(signal.SIGTERM, 143), (signal.SIGKILL, -9)])
