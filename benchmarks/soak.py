@@ -18,6 +18,7 @@ from benchmarks.offline import offline_ray_variables
 
 ACTORS, LAG = 2, 2
 FLAT = 1.1  # the most that memory may grow by, as a factor
+SCALING = "scaled up and back"
 SETTINGS = [
     *stand_in.OFF_POLICY,
     *(f"actors.count={ACTORS}", f"actors.lag={LAG}", "actors.timeout=10"),
@@ -38,7 +39,7 @@ def faults(run, orders):
         "environment hangs": (orders / "step.sleep").touch,
         "environment crashes": (orders / "reset.crash").touch,
         "environment raises": (orders / "step.raise").touch,
-        "scaled up and back": scale_up_and_back,
+        SCALING: scale_up_and_back,
     }
 
 
@@ -66,7 +67,9 @@ def soak(scratch, minutes, seed):
         schedule, started = shuffled_rounds(list(choices), random.Random(seed)), time.monotonic()
         print("| Minute | Fault | Steps | Score | Restarts | Memory, MB | Driver's, MB |\n" + "|---" * 7 + "|")
         for minute, fault in enumerate(islice(schedule, minutes), 1):
+            restarts = run.rows()[-1]["restarts"] + (fault != SCALING)
             choices[fault]()
+            run.next_row(lambda row, restarts=restarts: row["restarts"] >= restarts)
             time.sleep(max(0, started + 60 * minute - time.monotonic()))
             row = run.next_row(lambda row: row["actors"] == ACTORS)
             totals.append(run.memory())
