@@ -11,14 +11,14 @@ import torch
 from mentee.actors.watchdog import InterruptingWatchdog
 from mentee.cluster.plan import Plan, lay_out
 from mentee.cluster.recovery import PATIENCE_SECONDS, STORE, MendingTeam
-from mentee.cluster.replay_service import EMBEDDED_NOTICE, ReplayService, stock
+from mentee.cluster.replay_service import EMBEDDED_NOTICE, ReplayService
 from mentee.cluster.team import Team
 from mentee.cluster.trainer import Snapshot, Trainer
 from mentee.cluster.worker import Worker
 from mentee.core.devices import usable_cores
 from mentee.core.errors import MenteeError
 from mentee.core.messages import Harvest, Weights
-from mentee.learner.learner import Report
+from mentee.learner.progress import Report
 from mentee.replay.chunks import Chunk
 from mentee.replay.store import ChunkStore, StoreLost
 
@@ -103,7 +103,7 @@ class _LocalTeam(MendingTeam):
 
     def _open_store(self, unsaved: list[Chunk]) -> ChunkStore:
         store = self._service.open(self._plan.config.replay.url) or self._service
-        stock(store, self._plan, unsaved)
+        self._plan.stock(store, unsaved)
         return store
 
 

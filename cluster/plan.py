@@ -14,6 +14,7 @@ from mentee.core.settings import Config
 from mentee.learner.algorithms import ALGORITHMS
 from mentee.learner.checkpoint import Checkpoint, CheckpointFolder
 from mentee.replay.chunks import Chunk
+from mentee.replay.store import EXPERIENCE, EXPERT, ChunkStore, Writer
 
 _BYTES_PER_ACTOR = 250e6
 
@@ -38,6 +39,17 @@ class Plan:
 
     def last_checkpoint(self) -> Checkpoint | None:
         return self.checkpoints.load() if self.checkpoints.exists() else None
+
+    def stock(self, store: ChunkStore, unsaved: list[Chunk]) -> None:
+        """Fill a store with the demonstrations, the last checkpoint's replay, and what the learner has read since."""
+        replay = [*(Chunk(*stored) for stored in self.checkpoints.replay_chunks()), *unsaved]
+        start = replay[-1].end - sum(chunk.steps for chunk in replay) if replay else 0
+        store.create(EXPERT)
+        store.create(EXPERIENCE, self.config.replay.capacity, start)
+        for stream, chunks in ((EXPERT, self.demonstrations), (EXPERIENCE, replay)):
+            writer = Writer(store, stream)
+            for chunk in chunks:
+                writer.write(chunk)
 
 
 class Layout(NamedTuple):

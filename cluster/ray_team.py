@@ -18,7 +18,7 @@ from mentee.cluster.placement import Reservation, autoscales, describe_need, lea
 from mentee.cluster.plan import Plan, lay_out, policy_lag
 from mentee.cluster.recovery import PATIENCE_SECONDS, STORE, Lost, MendingTeam
 from mentee.cluster.remote import RayCrew, RemoteStore, fetch
-from mentee.cluster.replay_service import EMBEDDED_NOTICE, ReplayService, stock
+from mentee.cluster.replay_service import EMBEDDED_NOTICE, ReplayService
 from mentee.cluster.runtime import Session
 from mentee.cluster.staffing import Staffing
 from mentee.cluster.team import Team
@@ -26,7 +26,7 @@ from mentee.cluster.trainer import Snapshot, Trainer
 from mentee.cluster.worker import Worker
 from mentee.core.devices import usable_cores
 from mentee.core.errors import MenteeError
-from mentee.learner.learner import Report
+from mentee.learner.progress import Report
 from mentee.replay.store import ChunkStore, StoreLost
 
 _LEARNER = "learner"
@@ -177,7 +177,7 @@ class RayTeam(MendingTeam):
         if store is None and self._state == "starting":
             plan.announce(EMBEDDED_NOTICE)
         store = store or RemoteStore(service.handle)
-        stock(store, plan, fetch(self._learner.unsaved_chunks.remote()) if self._learner_started else [])
+        plan.stock(store, fetch(self._learner.unsaved_chunks.remote()) if self._learner_started else [])
         if self._learner_started:
             fetch(self._learner.connect.remote(store))
         for worker in self._workers() if plan.off_policy else []:

@@ -6,8 +6,7 @@ from dataclasses import replace
 from time import monotonic, sleep
 
 from mentee.core.errors import MenteeError
-from mentee.learner.learner import Report
-from mentee.learner.progress import Progress
+from mentee.learner.progress import Progress, Report
 from mentee.replay.store import StoreLost
 
 _LOSSES_ALLOWED_IN_A_ROW = 2

@@ -1,14 +1,11 @@
-"""What runs in the replay actor: it owns the run's store, whichever kind that is."""
+"""What runs in the replay actor: it owns the run's store, whichever kind that is. It starts without PyTorch."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 
 from mentee.cluster import logbook
-from mentee.cluster.plan import Plan
 from mentee.core.errors import MenteeError
-from mentee.replay.chunks import Chunk
 from mentee.replay.server import PrivateRedis, find_server
-from mentee.replay.store import EXPERIENCE, EXPERT, ChunkStore, EmbeddedStore, Writer
+from mentee.replay.store import EXPERIENCE, EXPERT, ChunkStore, EmbeddedStore
 
 EMBEDDED_NOTICE = "No redis-server is on the PATH, so the embedded store holds demonstrations and replay."
 
@@ -49,15 +46,3 @@ class ReplayService(EmbeddedStore):
                 self._redis.delete(EXPERT)
                 self._redis.delete(EXPERIENCE)
         self._server = self._redis = None
-
-
-def stock(store: ChunkStore, plan: Plan, unsaved: Sequence[Chunk] = ()) -> None:
-    """Fill a store with the demonstrations, the last checkpoint's replay, and what the learner has read since."""
-    replay = [*(Chunk(*stored) for stored in plan.checkpoints.replay_chunks()), *unsaved]
-    start = replay[-1].end - sum(chunk.steps for chunk in replay) if replay else 0
-    store.create(EXPERT)
-    store.create(EXPERIENCE, plan.config.replay.capacity, start)
-    for stream, chunks in ((EXPERT, plan.demonstrations), (EXPERIENCE, replay)):
-        writer = Writer(store, stream)
-        for chunk in chunks:
-            writer.write(chunk)

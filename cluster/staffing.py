@@ -6,7 +6,7 @@ from mentee.cluster.placement import Nodes, describe_need
 from mentee.cluster.plan import Layout, check_memory, policy_lag, useful_actors
 from mentee.core.errors import MenteeError
 from mentee.core.settings import Config
-from mentee.learner.learner import Report
+from mentee.learner.progress import Report
 
 _MOST_ACTORS = 4096
 _REVIEW_SECONDS = 3

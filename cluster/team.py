@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from mentee.cluster.plan import Layout, Plan
 from mentee.cluster.trainer import Snapshot
-from mentee.learner.learner import Report
+from mentee.learner.progress import Report
 
 
 class Team(Protocol):

@@ -19,8 +19,8 @@ from mentee.core.spaces import Arrays
 from mentee.learner.algorithm import Context
 from mentee.learner.algorithms import ALGORITHMS
 from mentee.learner.checkpoint import Checkpoint
-from mentee.learner.learner import Learner, Report
-from mentee.learner.progress import Progress
+from mentee.learner.learner import Learner
+from mentee.learner.progress import Progress, Report
 from mentee.replay.cache import ReplayCache
 from mentee.replay.chunks import Chunk
 from mentee.replay.store import ChunkStore

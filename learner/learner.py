@@ -1,6 +1,6 @@
 """The training loop: send weights, take a batch, update."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from time import perf_counter
 from typing import Any, Protocol
 
@@ -10,24 +10,12 @@ from mentee.core.errors import MenteeError
 from mentee.core.messages import Harvest, Weights
 from mentee.core.spaces import Arrays
 from mentee.learner.algorithm import Algorithm, Stats
-from mentee.learner.progress import Progress
+from mentee.learner.progress import Progress, Report
 
 
 class Source(Protocol):
     def take(self, weights: Weights) -> Harvest:
         """The next batch. Whatever is collected from now on uses these weights."""
-
-
-@dataclass
-class Report:
-    """On one stretch of training."""
-
-    progress: Progress
-    reason_to_stop: str | None
-    measures: dict[str, float]  # as they last stood: losses, updates and the like
-    lag: int = 0  # the most in this stretch
-    seconds: dict[str, float] = field(default_factory=dict)  # by stage
-    faults: list[str] = field(default_factory=list)
 
 
 class Learner:

@@ -1,5 +1,7 @@
 """How far a run has come, and whether that is far enough."""
 
+from dataclasses import dataclass, field
+
 from pydantic import BaseModel
 
 from mentee.core.messages import Harvest
@@ -40,3 +42,15 @@ class Progress(BaseModel):
         if stop.steps and self.steps >= stop.steps:
             return "steps"
         return "seconds" if stop.seconds and self.seconds >= stop.seconds else None
+
+
+@dataclass
+class Report:
+    """On one stretch of training."""
+
+    progress: Progress
+    reason_to_stop: str | None
+    measures: dict[str, float]  # as they last stood: losses, updates and the like
+    lag: int = 0  # the most in this stretch
+    seconds: dict[str, float] = field(default_factory=dict)  # by stage
+    faults: list[str] = field(default_factory=list)

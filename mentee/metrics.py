@@ -12,8 +12,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from mentee.cluster.plan import Layout
-from mentee.learner.learner import Report
-from mentee.learner.progress import Progress
+from mentee.learner.progress import Progress, Report
 from mentee.run_folder import RunFolder
 
 Row = dict[str, Any]

@@ -8,8 +8,7 @@ from mentee import MenteeError
 from mentee.cluster.pipeline import deal_slots
 from mentee.cluster.placement import Node, Nodes
 from mentee.cluster.recovery import Lost, MendingTeam
-from mentee.learner.learner import Report
-from mentee.learner.progress import Progress
+from mentee.learner.progress import Progress, Report
 
 
 @settings(derandomize=True, deadline=None, database=None)

@@ -127,6 +127,14 @@ def test_a_run_is_watched_loses_its_redis_and_is_stopped(tmp_path, needs_redis):
     checks.assert_replay_is_whole(folder)
 
 
+def test_the_replay_actor_and_the_commands_start_without_pytorch():
+    modules = "mentee.cluster.replay_service, mentee.cluster.members, mentee.operations"
+    assert (
+        subprocess.check_output([sys.executable, "-c", f"import sys, {modules}; print('torch' in sys.modules)"])
+        == b"False\n"
+    )
+
+
 def test_status_refuses_a_folder_that_holds_no_run(tmp_path):
     with pytest.raises(MenteeError, match="not a run's folder"):
         mentee.status(tmp_path)
