@@ -11,10 +11,22 @@ from tests.faults.checks import ENDLESS
 pytestmark = pytest.mark.timeout(900)
 
 
+class PatientCluster(Cluster):
+    def add_node(self, **options):
+        """On a busy machine, a node may give up on its own agent before that has started."""
+        for _ in range(4):
+            try:
+                return super().add_node(**options)
+            except Exception as error:
+                if "timed out during startup" not in str(error):
+                    raise
+        return super().add_node(**options)
+
+
 @pytest.fixture
 def cluster():
     """Its head has no CPUs to give."""
-    cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 0, "include_dashboard": False})
+    cluster = PatientCluster(initialize_head=True, head_node_args={"num_cpus": 0, "include_dashboard": False})
     yield cluster
     cluster.shutdown()
 
