@@ -9,6 +9,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from mentee.actors.emulator import Emulator
+from mentee.actors.gym import GymEmulator
 from mentee.core.errors import MenteeError, nearest
 from mentee.core.settings import EnvSettings
 from mentee.core.spaces import Spaces
@@ -58,6 +59,11 @@ def make_emulator(settings: EnvSettings) -> Emulator:
     return _emulator_class(find_spec(settings.id))(settings)
 
 
+def is_built_in(env_id: str) -> bool:
+    """Whether Mentee drives the engine itself, as it does ALE and ViZDoom."""
+    return _emulator_class(find_spec(env_id)) is not GymEmulator
+
+
 def find_spec(env_id: str) -> EnvSpec:
     module, colon, name = env_id.rpartition(":")
     if colon:
@@ -95,6 +101,4 @@ def _emulator_class(spec: EnvSpec) -> type[Emulator]:
         from mentee.actors.doom import DoomEmulator
 
         return DoomEmulator
-    from mentee.actors.gym import GymEmulator
-
     return GymEmulator

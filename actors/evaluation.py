@@ -1,13 +1,16 @@
 """Scores a policy on whole games."""
 
+from collections import ChainMap
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 
-from mentee.actors.catalogue import make_emulator
+from mentee.actors.catalogue import is_built_in, make_emulator
 from mentee.actors.emulator import Emulator
+from mentee.actors.forks import most_forks, run_forked
 from mentee.actors.inference import advance_stacks, show_frame
 from mentee.core.policy import Policy
 from mentee.core.seeds import Purpose, derive_seed
@@ -22,18 +25,27 @@ class _Game:
     steps: int = 0
 
 
-@torch.inference_mode()
 def play_games(policy: Policy, config: Config, count: int, greedy: bool) -> list[float]:
     """The raw scores of games 0 to `count` - 1 of the evaluation seeds.
 
     Exactly these games are played, each to its end: taking the first to finish would favour short ones.
     """
-    scores = [0.0] * count
-    numbers = iter(range(count))
+    width = min(count, config.env.count)
+    # Other environments may hold what does not survive a fork, and most are too cheap to gain from one.
+    forks = min(width, most_forks()) if is_built_in(config.env.id) else 1
+    jobs = [
+        partial(_play, policy, config, range(first, count, forks), width // forks, greedy) for first in range(forks)
+    ]
+    scores = ChainMap(*run_forked(jobs))
+    return [scores[number] for number in range(count)]
+
+
+@torch.inference_mode()
+def _play(policy: Policy, config: Config, wanted: range, width: int, greedy: bool) -> dict[int, float]:
+    """The score of each wanted game, from `width` emulators."""
+    scores, numbers = dict.fromkeys(wanted, 0.0), iter(wanted)
     with ExitStack() as open_emulators:
-        emulators = [
-            open_emulators.enter_context(make_emulator(config.env)) for _ in range(min(count, config.env.count))
-        ]
+        emulators = [open_emulators.enter_context(make_emulator(config.env)) for _ in range(width)]
         spaces = emulators[0].spaces
         states = spaces.empty_observations(len(emulators), spaces.stack)
         games: dict[int, _Game] = {}

@@ -1,9 +1,15 @@
+import multiprocessing
+import os
+import signal
+
 import numpy as np
 import pytest
 import torch
 
 from mentee.actors.batched_inference import BatchedInference, InferenceServer
 from mentee.actors.evaluation import play_games
+from mentee.actors.forks import run_forked
+from mentee.core.errors import MenteeError
 from mentee.core.spaces import VECTOR
 
 COUNTDOWN = "tests.envs:Countdown-v0"
@@ -91,3 +97,24 @@ def test_evaluation_plays_the_same_games_in_any_number_of_environments(stage):
     first, *others = (play_games(made.policy, made.config, 20, greedy=False) for made in stages)
     assert len(set(first)) > 5
     assert others == [first, first]
+
+
+@pytest.mark.parametrize("env_id", ["ALE/Asterix-v5", "VizdoomBasic-v1"])
+def test_evaluation_plays_the_same_games_on_any_number_of_cores(stage, monkeypatch, env_id):
+    small = "network.convolutions=[[4,8,4]]", "network.hidden=[8]", "network.precision=float32"
+    made, scores = stage(env_id, "env.count=2", "eval.max_steps=100", *small), []
+    for cores in (1, 2):
+        monkeypatch.setattr("mentee.actors.forks.usable_cores", lambda cores=cores: cores)
+        scores.append(play_games(made.policy, made.config, 5, greedy=False))
+    assert scores[0] == scores[1]
+    assert len(set(scores[0])) > 1
+
+
+def test_a_fork_that_fails_ends_the_others_with_its_error():
+    def refuse():
+        raise MenteeError("Lower env.noops.")
+
+    for job, message in ((refuse, "Lower env.noops"), (lambda: os._exit(1), "crashed")):
+        with pytest.raises(MenteeError, match=message):
+            run_forked([job, signal.pause])
+        assert multiprocessing.active_children() == []
