@@ -1,0 +1,129 @@
+"""Times what users wait for besides training, at the usual size and at ten times that.
+
+    python -m benchmarks.operations [OPERATION ...]
+
+Commands are timed whole, start-up included. Checkpointing is not a command, and is timed inside this process.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import chdir
+from itertools import accumulate, cycle, islice
+from pathlib import Path
+
+import numpy as np
+
+import mentee
+from mentee.actors.catalogue import describe, make_emulator
+from mentee.core.settings import EnvSettings
+from mentee.run_folder import RunFolder
+
+ROOT = Path(__file__).resolve().parent.parent
+Job = Callable[[], object]
+
+
+def command(*arguments: object, status: int = 0) -> Job:
+    def run() -> None:
+        line = [sys.executable, "-m", "mentee", *map(str, arguments)]
+        done = subprocess.run(line, capture_output=True, text=True, env=os.environ | {"PYTHONPATH": str(ROOT)})
+        if done.returncode != status:
+            raise SystemExit(done.stderr)
+
+    return run
+
+
+def trained(recipe: str, *settings: str) -> Path | str:
+    return mentee.train(recipe, "actors.count=0", *settings, run_dir="run", quiet=True).path
+
+
+def evaluate_cartpole(games: int) -> Job:
+    return command("eval", trained("CartPole-v1"), "--episodes", games)
+
+
+def evaluate_doom(games: int) -> Job:
+    # An untrained agent, cut where a trained one arrives.
+    run = trained("my-way-home", "expert.demos=[]", "stop.steps=1")
+    return command("eval", run, "eval.max_steps=70", "--episodes", games)
+
+
+def evaluate_pong(games: int) -> Job:
+    return command("eval", trained("pong", "env.count=8", "algo.steps=2", "stop.steps=1"), "--episodes", games)
+
+
+def load_frames(steps: int) -> Job:
+    with make_emulator(describe(EnvSettings(id="PongNoFrameskip-v4")).settings) as pong:
+        pong.reset(0)
+        game = np.array([pong.step(0).observation["image"] for _ in range(500)])
+    turn = np.arange(steps) % len(game)
+    np.savez_compressed("demos.npz", observations=game[turn], actions=turn % 6, dones=turn == len(game) - 1)
+    return start_with_demonstrations("pong", "demos.npz")
+
+
+def load_log(games: int) -> Job:
+    command("demos", "generate", "my-way-home", "demos.json", "--episodes", games)()
+    return start_with_demonstrations("my-way-home", "demos.json")
+
+
+def start_with_demonstrations(recipe: str, file: str) -> Job:
+    one_step = "actors.count=0", "env.count=1", "algo.steps=2", "stop.steps=1"
+    return command("train", recipe, f"expert.demos={file}", *one_step)
+
+
+def checkpoint(steps: int) -> Job:
+    """A short run's chunks, repeated, stand for a long run's."""
+    checkpoints = RunFolder(trained("Pendulum-v1", "algo.name=sac", "algo.warm_up=1e9", "stop.steps=3200")).checkpoints
+    (manifest, state), real = checkpoints.load(), list(checkpoints.replay_chunks())
+    repeated = list(islice(cycle(real), steps // real[0][1] - len(real)))
+    ends = islice(accumulate((size for _, size, _ in repeated), initial=real[-1][2]), 1, None)
+    chunks = [(data, size, end) for (data, size, _), end in zip(repeated, ends, strict=True)]
+    return lambda: checkpoints.save(manifest.blueprint, manifest.progress, state, chunks, capacity=steps)
+
+
+def resume(steps: int) -> Job:
+    checkpoint(steps)()
+    return command("resume", "run", "stop.steps=3201")
+
+
+# By name: what prepares the job in the current folder, the usual size, and its unit.
+OPERATIONS: dict[str, tuple[Callable[[int], Job], int, str]] = {
+    "help": (lambda _: command("--help"), 0, ""),
+    "config-error": (lambda _: command("train", "CartPole-v1", "algo.gama=1", status=1), 0, ""),
+    "eval-cartpole": (evaluate_cartpole, 100, "games"),
+    "eval-doom": (evaluate_doom, 100, "games"),
+    "eval-pong": (evaluate_pong, 10, "games"),
+    "load-frames": (load_frames, 10_000, "Atari steps"),
+    "load-log": (load_log, 14, "Doom games"),
+    "checkpoint": (checkpoint, 100_000, "new steps of replay"),
+    "resume": (resume, 100_000, "steps of replay"),
+}
+
+
+def timed(prepare: Callable[[int], Job], size: int) -> str:
+    with tempfile.TemporaryDirectory(prefix="mentee-operations-") as folder, chdir(folder):
+        job = prepare(size)
+        started, used = time.perf_counter(), sum(os.times()[:4])
+        job()
+        return f"{time.perf_counter() - started:.2f} ({sum(os.times()[:4]) - used:.2f})"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("operations", nargs="*", metavar="OPERATION", help=f"of {', '.join(OPERATIONS)}")
+    parser.add_argument("--usual-only", action="store_true", help="leave out the tenfold size")
+    options = parser.parse_args()
+    if unknown := set(options.operations) - OPERATIONS.keys():
+        parser.error(f"there is no operation {min(unknown)}")
+    print("| Operation | Usual size | Seconds (of CPU) | At ten times the size |\n|---|---|---|---|")
+    for name in options.operations or OPERATIONS:
+        prepare, size, unit = OPERATIONS[name]
+        usual, tenfold = timed(prepare, size), timed(prepare, 10 * size) if size and not options.usual_only else ""
+        print(f"| {name} | {f'{size:,} {unit}' if size else ''} | {usual} | {tenfold} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
