@@ -3,7 +3,7 @@
     python -m tests.cluster_full.three_nodes [KEY=VALUE ...]
 
 submits a user's own environment and demonstrations, and reports its throughput with and without added delay.
-It needs root, iproute2 and ping, and for the delay vde-switch and vde-wirefilter. Each machine is one process in
+It needs root, iproute2, curl and ping, and for the delay vde-switch and vde-wirefilter. Each machine is one process in
 namespaces of its own, and the kernel removes all that is in them when it ends.
 """
 
@@ -27,6 +27,7 @@ HEAD, LAPTOP = "10.77.0.1", "10.77.0.100"
 NODES = (HEAD, "10.77.0.2", "10.77.0.3")
 DASHBOARD = f"http://{HEAD}:8265"
 DELAY_MS = 5
+_ROWS_MEASURED = 4
 
 
 class Machine:
@@ -43,14 +44,13 @@ class Machine:
             "&& ip link set lo up && echo ready && { sleep infinity & wait; }"
         )
         namespaces = ["--net", "--mount", "--uts", "--pid", "--fork", "--mount-proc", "--kill-child"]
-        self._holder = subprocess.Popen(
-            ["setpriv", "--pdeathsig=KILL", "unshare", *namespaces, "sh", "-c", boot], stdout=subprocess.PIPE
-        )
-        assert self._holder.stdout.readline() == b"ready\n", "cannot make namespaces"
+        command = ["setpriv", "--pdeathsig=KILL", "unshare", *namespaces, "sh", "-c", boot]
+        self._holder = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        assert (answer := self._holder.stdout.readline()) == "ready\n", f"Cannot make namespaces. {answer}"
         self._init = psutil.Process(self._holder.pid).children()[0]
         self.pid, self._background = self._init.pid, []
 
-    def run(self, script, status=0, timeout=240):
+    def run(self, script, status=0, timeout=600):
         """Its output, once it has ended with `status`."""
         process = self.start(script, stdout=subprocess.PIPE)
         output = process.communicate(timeout=timeout)[0]
@@ -62,6 +62,22 @@ class Machine:
         options = {"stdin": subprocess.DEVNULL, "stdout": stdout, "stderr": subprocess.STDOUT, "text": True}
         self._background.append(subprocess.Popen([*command, f"cd; {script}"], env=self._variables, **options))
         return self._background[-1]
+
+    @contextmanager
+    def serving(self, program, port):
+        """Runs a server for the length of the block, which begins once that listens."""
+        server = self.start(f"exec {program} >server-{port}.log 2>&1")
+        try:
+            wait_for(lambda: server.poll() is not None or self.run(f"ss -Hltn sport = {port}"), seconds=300)
+            assert server.poll() is None, (self.disk / f"server-{port}.log").read_text()
+            yield
+        finally:
+            for child in psutil.Process(server.pid).children() if server.poll() is None else []:
+                child.kill()
+
+    def get(self, url, token=""):
+        """The body of the answer, whatever its status."""
+        return self.run(f"curl --silent --header 'Authorization: Bearer {token}' {shlex.quote(url)}", status=None)
 
     def close(self):
         self._init.kill()
@@ -85,13 +101,12 @@ class Cluster:
             node.run(f"ip address add {node.address}/24 dev eth0; ip link set eth0 up")
 
     def start_ray(self):
-        def start(node, role):
-            common = f"--node-ip-address={node.address} --num-cpus=1 --object-store-memory=200000000"
-            return node.start(f"ray start {role} {common} >ray.log 2>&1")
-
-        assert not start(self.head, "--head --dashboard-host=0.0.0.0").wait(), (self.head.disk / "ray.log").read_text()
-        for node, process in [(node, start(node, f"--address={HEAD}:6379")) for node in self.nodes[1:]]:
-            assert not process.wait(), (node.disk / "ray.log").read_text()
+        """One node at a time, since Ray gives the parts of each only 15 s to come up."""
+        for node in self.nodes:
+            role = "--head --dashboard-host=0.0.0.0" if node is self.head else f"--address={HEAD}:6379"
+            size = "--num-cpus=1 --object-store-memory=200000000"
+            # Ray's daemons would hold a pipe open.
+            node.run(f"ray start {role} --node-ip-address={node.address} {size} >log 2>&1 || {{ cat log; false; }}")
 
     def submit(self, *arguments, options="", status=0):
         """Runs `mentee ARGUMENTS` as a job, from the user's project."""
@@ -100,8 +115,36 @@ class Cluster:
             f"cd project; ray job submit --address {DASHBOARD} --working-dir . {options} -- {job}", status
         )
 
-    def add_delay(self, milliseconds):
-        """Each way between any two nodes, half on the link of each. With VDE, since not every kernel has netem."""
+    @contextmanager
+    def training(self, name, *settings):
+        """A job that trains until the block ends. The block begins once it has written a row of metrics."""
+        options = f"--no-wait --submission-id {name}"
+        self.submit("train", ENV_ID, *settings, "--run-dir", f"runs/{name}", options=options)
+        try:
+            wait_for(lambda: self.rows(name) or self.job(name)["status"] == "FAILED", seconds=600)
+            assert self.rows(name), self.job(name)["message"]
+            yield
+        finally:
+            if self.job(name)["status"] == "RUNNING":
+                self.submit("stop", name, "--address", "auto")
+
+    def rows(self, name):
+        metrics = self.head.disk / "runs" / name / "metrics.jsonl"
+        return list(map(json.loads, metrics.read_text().split("\n")[:-1])) if metrics.exists() else []
+
+    def job(self, name):
+        return self.ask(f"/api/jobs/{name}")
+
+    def actors(self, name):
+        """The live actors of a run, by their names."""
+        listed = self.ask("/api/v0/actors?limit=1000")["data"]["result"]["result"]
+        return {one["name"]: one for one in listed if (one["ray_namespace"], one["state"]) == (name, "ALIVE")}
+
+    def ask(self, path):
+        return json.loads(self.laptop.get(DASHBOARD + path, self.token))
+
+    def lay_slow_links(self, milliseconds):
+        """The delay each way between two nodes is half on the link of each. With VDE: not every kernel has netem."""
         for index in range(len(self.nodes)):
             self.laptop.run(
                 f"""ip link add span{index} up type bridge
@@ -111,7 +154,10 @@ class Cluster:
             )
             self.laptop.start(f"sleep infinity | wirefilter -v ~/hub{index}:tap://far{index} -d {milliseconds / 2}")
             wait_for(lambda index=index: "LOWER_UP" in self.laptop.run(f"ip link show far{index}"))
-            self.laptop.run(f"ip link set link{index} master span{index}")
+
+    def use_links(self, slow):
+        for index in range(len(self.nodes)):
+            self.laptop.run(f"ip link set link{index} master {f'span{index}' if slow else 'lan'}")
 
     def round_trip_ms(self):
         return float(re.search(r"= [\d.]+/([\d.]+)/", self.head.run(f"ping -c 20 -i 0.05 {NODES[1]}"))[1])
@@ -125,6 +171,9 @@ def three_nodes(**more_variables):
         "PYTHONPATH": str(ROOT),
         "RAY_AUTH_TOKEN": token,
         "RAY_USAGE_STATS_ENABLED": "0",
+        # At Ray's lower priority, workers would not start on a busy machine.
+        "RAY_worker_niceness": "0",
+        "RAY_worker_register_timeout_seconds": "300",
         **more_variables,
     }
     with ExitStack() as stack:
@@ -141,20 +190,25 @@ def three_nodes(**more_variables):
         yield cluster
 
 
+def throughput(cluster, name):
+    """Steps a second over the next whole rows of metrics."""
+    first = len(cluster.rows(name))
+    rows = wait_for(lambda: (rows := cluster.rows(name)[first:])[_ROWS_MEASURED:] and rows)
+    return (rows[-1]["steps"] - rows[0]["steps"]) / (rows[-1]["seconds"] - rows[0]["seconds"])
+
+
 def main(overrides):
-    settings = ["expert.demos=demo.npz", "actors.count=2", "stop.seconds=10", *overrides]
     with three_nodes() as cluster:
-        print("added delay  round trip  actors.lag  steps/s  score")
-        for delay in (0, DELAY_MS):
-            if delay:
-                cluster.add_delay(delay)
-            round_trip = cluster.round_trip_ms()
-            for lag in (0, 2):
-                run = f"runs/delay-{delay}-lag-{lag}"
-                cluster.submit("train", ENV_ID, f"actors.lag={lag}", *settings, "--run-dir", run)
-                summary = json.loads((cluster.head.disk / run / "summary.json").read_text())
-                speed, score = summary["steps_per_second"], summary["score"]
-                print(f"{delay:>8} ms {round_trip:>8.1f} ms {lag:>11} {speed:>8,.0f} {score:>6.2f}", flush=True)
+        cluster.lay_slow_links(DELAY_MS)
+        print("actors.lag  added delay  round trip  steps/s  score")
+        for lag in (0, 2):
+            name = f"lag-{lag}"
+            with cluster.training(name, "expert.demos=demo.npz", "actors.count=2", f"actors.lag={lag}", *overrides):
+                for delay in (DELAY_MS, 0, DELAY_MS, 0):
+                    cluster.use_links(slow=bool(delay))
+                    trip, speed = cluster.round_trip_ms(), throughput(cluster, name)
+                    score = cluster.rows(name)[-1]["score"]
+                    print(f"{lag:>10} {delay:>9} ms {trip:>8.1f} ms {speed:>8,.0f} {score:>6.2f}", flush=True)
 
 
 if __name__ == "__main__":

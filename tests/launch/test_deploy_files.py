@@ -38,6 +38,18 @@ def test_the_rayjob_trains_a_valid_recipe_behind_a_token():
     assert f"ray[default]=={cluster['rayVersion']}" in (ROOT / "docker/Dockerfile").read_text()
 
 
+def test_the_rayjobs_pods_and_redis_fit_kubernetes_schemas():
+    validation = pytest.importorskip("kubernetes_validate.utils")
+    job, *redis = yaml.safe_load_all((DEPLOY / "rayjob.yaml").read_text())
+    cluster = job["spec"]["rayClusterSpec"]
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "node"}}
+    pods = [pod | group["template"] for group in (cluster["headGroupSpec"], *cluster["workerGroupSpecs"])]
+    for resource in (*pods, *redis):
+        assert validation.validate(resource, validation.latest_version(), strict=True)
+    with pytest.raises(validation.ValidationError):
+        validation.validate(pods[0] | {"spec": {"container": []}}, validation.latest_version(), strict=True)
+
+
 def test_compose_publishes_on_loopback_and_mounts_what_exists():
     services = yaml.safe_load(COMPOSE.read_text())["services"].values()
     assert {port.partition(":")[0] for service in services for port in service.get("ports", [])} == {"127.0.0.1"}
