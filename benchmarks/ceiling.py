@@ -39,15 +39,10 @@ def emulation_cost(seconds: float) -> float:
 def network_costs(dtype: torch.dtype) -> tuple[float, float]:
     """Core-seconds for each sample: of inference, and of a forward and backward pass."""
     torch.set_num_threads(1)
-    layers = [
-        nn.Conv2d(4, 32, 8, 4),
-        nn.Conv2d(32, 64, 4, 2),
-        nn.Conv2d(64, 64, 3, 1),
-        nn.Flatten(),
-        nn.Linear(3136, 512),
-    ]
-    network = nn.Sequential(*(module for layer in layers for module in (layer, nn.ReLU(True))), nn.Linear(512, 7))
-    del network[7]  # No activation follows the flattening.
+    network = nn.Sequential()
+    for shape in ((4, 32, 8, 4), (32, 64, 4, 2), (64, 64, 3, 1)):
+        network.extend([nn.Conv2d(*shape), nn.ReLU(True)])
+    network.extend([nn.Flatten(), nn.Linear(3136, 512), nn.ReLU(True), nn.Linear(512, 7)])
     network.to(dtype).to(memory_format=torch.channels_last)
     frames = torch.rand(PONG_MINIBATCH, 4, 84, 84).to(dtype).contiguous(memory_format=torch.channels_last)
     training = seconds_per_call(lambda: network(frames).sum().backward(), 1.5) / PONG_MINIBATCH
@@ -69,10 +64,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--float32", action="store_true", help="whatever precision Mentee would pick")
+    parser.add_argument("--emulation", action="store_true", help="leave the network out, as where a GPU runs it")
     options = parser.parse_args()
     dtype = torch.bfloat16 if has_fast_bfloat16(CPU) and not options.float32 else torch.float32
     emulation = usable_cores() / emulation_limit()
-    inference, training = on_every_core(network_costs, dtype).tolist()
+    inference, training = (0, 0) if options.emulation else on_every_core(network_costs, dtype).tolist()
     figures = {
         "steps_per_second": usable_cores() / (emulation + inference + PONG_EPOCHS * training),
         "emulation_microseconds": emulation * 1e6,

@@ -13,7 +13,6 @@ class Trial(NamedTuple):
     settings: str  # key=value, separated by spaces
     seed: int
     episodes: int = 100
-    evaluation: str = ""  # settings for the evaluation alone
 
 
 class Outcome(NamedTuple):
@@ -23,9 +22,8 @@ class Outcome(NamedTuple):
 
 
 def run_trials(trials: Iterable[Trial], processes: int) -> Iterator[Outcome]:
-    """In the order that they finish."""
     with multiprocessing.get_context("spawn").Pool(processes) as pool:
-        yield from pool.imap_unordered(run_trial, trials)
+        yield from pool.imap(run_trial, trials)
 
 
 def run_trial(trial: Trial) -> Outcome:
@@ -35,5 +33,5 @@ def run_trial(trial: Trial) -> Outcome:
     settings = ["actors.count=0", "learner.threads=1", f"seed={trial.seed}", *trial.settings.split()]
     with tempfile.TemporaryDirectory() as folder:
         run = mentee.train(trial.recipe, *settings, run_dir=folder + "/run", quiet=True)
-        evaluation = mentee.evaluate(run, *trial.evaluation.split(), episodes=trial.episodes)
+        evaluation = mentee.evaluate(run, episodes=trial.episodes)
     return Outcome(trial, run.summary, evaluation["mean"])

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
+from itertools import islice
 from typing import Any
 
 import torch
@@ -10,8 +11,6 @@ from torch import Tensor, nn
 
 from mentee.learner.optimisers import Optimiser
 
-_FACTOR_DECAY = 0.99
-_MOMENTUM = 0.9
 _COLD_MAX_NORM = 0.5
 
 
@@ -88,10 +87,14 @@ class KFAC(Optimiser):
         cold_updates: int,
         cold_rate: float,
         refresh: int,
+        factor_decay: float = 0.99,
+        momentum: float = 0.9,
     ) -> None:
-        layers = [layer for net in networks for layer in net.modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
+        groups = [[layer for layer in net.modules() if isinstance(layer, nn.Linear | nn.Conv2d)] for net in networks]
+        layers = [layer for group in groups for layer in group]
         super().__init__([weight for layer in layers for weight in layer.parameters()], rate, _COLD_MAX_NORM)
-        self._layers = layers
+        self._layers, self._layers_per_network = layers, list(map(len, groups))
+        self._factor_decay, self._momentum = factor_decay, momentum
         self.blocks = nn.ModuleList(map(Block, layers))
         self._factors = [factor for factor in self.modules() if isinstance(factor, Factor)]
         self._velocities = self._keep("velocity", map(torch.zeros_like, self.weights))
@@ -111,7 +114,7 @@ class KFAC(Optimiser):
         """Decompositions run beside training, but take effect at fixed updates, so that a seed fixes the run."""
         warm_updates = self._updates - self._cold_updates
         self._updates += 1
-        self.share.fill_(1 / self._updates if self.cold else 1 - _FACTOR_DECAY)
+        self.share.fill_(1 / self._updates if self.cold else 1 - self._factor_decay)
         if warm_updates == 0:
             self.adopt(_decompose([factor.moment for factor in self._factors]))
             torch._foreach_zero_(self._velocities)
@@ -153,24 +156,30 @@ class KFAC(Optimiser):
         if self.cold:
             excess = self._norm_excess(gradients)
             assert excess is not None
-            directions, scale, rate = gradients, 1 / excess, self.rate * self._cold_rate_ratio
+            directions, rate = [gradient / excess for gradient in gradients], self.rate * self._cold_rate_ratio
         else:
-            (directions, scale), rate = self.natural_gradients(gradients), self.rate * (1 - _MOMENTUM)
+            directions, rate = self.natural_gradients(gradients), self.rate * (1 - self._momentum)
         for weight, velocity, direction in zip(self.weights, self._velocities, directions, strict=True):
-            velocity.mul_(_MOMENTUM).addcmul_(direction, scale)
+            velocity.mul_(self._momentum).add_(direction)
             weight.addcmul_(velocity, rate, value=-1)
 
-    def natural_gradients(self, gradients: list[Tensor]) -> tuple[list[Tensor], Tensor]:
-        """The preconditioned gradients, and the factor that keeps a step along them within the trust region."""
-        remaining = iter(gradients)
-        directions, products = [], []
-        for block in self._blocks:
-            gradient = block.as_matrix([next(remaining) for _ in block.weights])
-            direction = block.precondition(gradient, self._damping)
-            directions += block.as_weights(direction)
-            products.append((direction * gradient).sum())
-        squared_length = self.rate.square() * torch.stack(products).sum()
-        return directions, (self._kl_clip / squared_length.clamp(min=self._kl_clip)).sqrt()
+    def natural_gradients(self, gradients: list[Tensor]) -> list[Tensor]:
+        """The preconditioned gradients, shortened to stay within the trust region.
+
+        Each network has its own region. In a joint one, a separate critic's errors leave the policy no room to move.
+        """
+        remaining_gradients, remaining_blocks = iter(gradients), iter(self._blocks)
+        natural: list[Tensor] = []
+        for layer_count in self._layers_per_network:
+            blocks = list(islice(remaining_blocks, layer_count))
+            matrices = [block.as_matrix(list(islice(remaining_gradients, len(block.weights)))) for block in blocks]
+            solved = [block.precondition(matrix, self._damping) for block, matrix in zip(blocks, matrices, strict=True)]
+            products = [(direction * matrix).sum() for direction, matrix in zip(solved, matrices, strict=True)]
+            squared_length = self.rate.square() * torch.stack(products).sum()
+            scale = (self._kl_clip / squared_length.clamp(min=self._kl_clip)).sqrt()
+            for block, direction in zip(blocks, solved, strict=True):
+                natural += block.as_weights(direction.mul_(scale))
+        return natural
 
     @property
     def _blocks(self) -> list[Block]:

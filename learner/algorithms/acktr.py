@@ -1,15 +1,16 @@
 """ACKTR (Wu et al.): actor-critic, stepped by K-FAC. With demonstrations it is the expert-augmented ACKTR."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import Field
 from torch import Tensor
 
 from mentee.core.batches import Inputs
 from mentee.core.devices import upload
 from mentee.core.graphs import graphed
 from mentee.core.rollout import Rollout
-from mentee.core.settings import Count, Positive
+from mentee.core.settings import Count, Fraction, Positive
 from mentee.learner.algorithm import Context, Stats
 from mentee.learner.algorithms.a2c import ActorCritic, ActorCriticSettings
 from mentee.learner.kfac import KFAC
@@ -21,12 +22,16 @@ class ACKTRSettings(ActorCriticSettings):
     """Added to the Fisher's eigenvalues."""
     kl_clip: Positive = 0.001
     """Twice the KL divergence that one step may cause, before momentum."""
+    momentum: Annotated[Fraction, Field(lt=1)] = 0.9
+    """The share of the last step that the next one keeps."""
     cold_updates: Count = 20
     """Updates by plain SGD while the first factors gather."""
     cold_rate: Positive | None = None
     """The rate of those updates; by default `rate`."""
     refresh: Count = 10
     """Updates between eigendecompositions. Each is computed beside training, and takes effect at the next."""
+    factor_decay: Fraction = 0.99
+    """The share of the Fisher's running estimate that each update keeps."""
     factor_samples: Count | None = None
     """On-policy states from which each update estimates the Fisher; by default all."""
 
@@ -36,15 +41,33 @@ class ACKTR(ActorCritic[ACKTRSettings]):
     defaults = {
         None: {
             "env.count": 16,
-            "algo.steps": 20,
+            "algo.steps": 32,
             "algo.rate": 0.25,
             "algo.cold_updates": 10,
             "algo.cold_rate": 0.01,
             "algo.rewards": "normalised",
+            # A run of a few hundred updates leaves its old curvature behind sooner than the paper's settings forget it.
+            "algo.refresh": 2,
+            "algo.factor_decay": 0.9,
+            "algo.momentum": 0.5,
+            "algo.damping": 0.02,
+            "algo.kl_clip": 0.003,
+            "algo.standardise": True,
         },
-        "discrete": {"algo.entropy_weight": 0.001, "algo.refresh": 2},
-        "continuous": {"algo.entropy_weight": 0.0, "algo.refresh": 2, "algo.steps": 32},
-        "pixels": {"env.count": 32, "algo.entropy_weight": 0.01, "algo.refresh": 50, "algo.factor_samples": 64},
+        "discrete": {"algo.entropy_weight": 0.005},
+        "continuous": {"algo.entropy_weight": 0.0},
+        "pixels": {
+            "env.count": 32,
+            "algo.steps": 20,
+            "algo.entropy_weight": 0.01,
+            "algo.refresh": 50,
+            "algo.factor_samples": 64,
+            "algo.factor_decay": 0.99,
+            "algo.momentum": 0.9,
+            "algo.damping": 0.01,
+            "algo.kl_clip": 0.001,
+            "algo.standardise": False,
+        },
     }
     optimiser: KFAC
 
@@ -62,6 +85,8 @@ class ACKTR(ActorCritic[ACKTRSettings]):
             settings.cold_updates,
             settings.cold_rate or settings.rate,
             settings.refresh,
+            settings.factor_decay,
+            settings.momentum,
         )
 
     def learn(self, rollouts: list[Rollout], steps: int) -> Stats:

@@ -112,9 +112,9 @@ def test_the_step_is_a_dense_solve_within_the_trust_region(float64, size):
             damped = kronecker(block) + DAMPING * torch.eye(len(kronecker(block)))
             solved.append(torch.linalg.solve(damped, as_vector(parts)))
             product += solved[-1] @ as_vector(parts)
-        directions, scale = kfac.natural_gradients(gradients)
-        assert_close([as_vector(directions[:2]), as_vector(directions[2:])], solved, rtol=1e-7, atol=0)
-        assert (scale**2 * RATE**2 * product).item() == pytest.approx(min(KL_CLIP, RATE**2 * product.item()), rel=1e-9)
+        directions, scale = kfac.natural_gradients(gradients), min(1, (KL_CLIP / (RATE**2 * product)) ** 0.5)
+        natural = torch.cat([as_vector(directions[:2]), as_vector(directions[2:])])
+        assert_close(natural, scale * torch.cat(solved), rtol=1e-7, atol=0)
 
         before = torch.cat([as_vector(block.weights) for block in kfac.blocks])
         with torch.no_grad():
@@ -122,6 +122,17 @@ def test_the_step_is_a_dense_solve_within_the_trust_region(float64, size):
         velocity = 0.9 * velocity + scale * torch.cat(solved)
         taken = torch.cat([as_vector(block.weights) for block in kfac.blocks]) - before
         assert_close(taken, -0.1 * RATE * velocity, rtol=1e-6, atol=0)
+
+
+def test_a_critic_with_large_errors_takes_no_room_from_the_policy(float64):
+    policy, critic, states = nn.Linear(3, 2), nn.Linear(3, 1), torch.randn(8, 3)
+    kfac = kfac_for(policy, critic)
+    kfac.prepare()
+    kfac.observe(lambda: (torch.cat([policy(states), critic(states)], dim=1) * torch.randn(8, 3)).sum())
+    kfac.prepare()
+    gradients = [torch.randn_like(weight) for weight in kfac.weights]
+    inflated = [*gradients[:2], *(1000 * gradient for gradient in gradients[2:])]
+    assert_close(kfac.natural_gradients(inflated)[:2], kfac.natural_gradients(gradients)[:2])
 
 
 def test_duplicating_the_batch_leaves_the_factors_unchanged(float64):

@@ -1,0 +1,33 @@
+"""Times one `mentee train` command, and reads its steady rates from the run's metrics."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from benchmarks.offline import offline_ray_variables
+
+
+class Timed(NamedTuple):
+    rows: list[dict[str, Any]]
+    summary: dict[str, Any]
+    wall_seconds: float
+
+    def rate(self, counter: str = "steps") -> float:
+        """For each second, over the second half of the run."""
+        first, last = self.rows[(len(self.rows) - 1) // 2], self.rows[-1]
+        return float((last[counter] - first[counter]) / (last["seconds"] - first["seconds"]))
+
+
+def timed_run(arguments: str) -> Timed:
+    with tempfile.TemporaryDirectory() as scratch:
+        run, started = Path(scratch, "run"), time.perf_counter()
+        command = [sys.executable, "-m", "mentee", "train", *arguments.split(), "--run-dir", str(run)]
+        subprocess.run(command, env=os.environ | offline_ray_variables(Path(scratch)), check=True, stdout=subprocess.PIPE)
+        seconds = time.perf_counter() - started
+        rows = list(map(json.loads, (run / "metrics.jsonl").read_text().splitlines()))
+        return Timed(rows, json.loads((run / "summary.json").read_text()), seconds)

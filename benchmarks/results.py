@@ -1,0 +1,98 @@
+"""Trains the manual's tables of results, one run for each core, and prints them.
+
+Each run goes to its budget of steps, or until its training score passes a mark above the target. Its last policy is
+then evaluated on episodes that it has not seen. Figures are medians over the seeds.
+"""
+
+import argparse
+import statistics
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from benchmarks.learning_runs import Outcome, Trial, run_trials
+from mentee.core.devices import usable_cores
+
+ON_POLICY = ["a2c", "acktr", "trpo", "ppo", "ppo algo.variant=kl", "impala"]
+OFF_POLICY = ["sac", "sac algo.variant=original", "pcl", "pcl algo.variant=unified", "trust-pcl"]
+
+
+class Row(NamedTuple):
+    recipe: str
+    settings: str
+    stop: str = ""
+    reference: str = ""  # score (steps), from rl-baselines3-zoo, or rl-baselines-zoo for ACKTR
+    episodes: int = 100
+
+
+def rows(recipe: str, algorithms: list[str], stop: str, **references: str) -> list[Row]:
+    return [Row(recipe, f"algo.name={name}", stop, references.get(name, "")) for name in algorithms]
+
+
+_CARTPOLE = {"a2c": "500 (500k)", "acktr": "488 (1M)", "trpo": "500 (100k)", "ppo": "500 (100k)"}
+_ACROBOT = {"a2c": "-83 (500k)", "acktr": "-91 (500k)", "trpo": "-83 (100k)", "ppo": "-74 (1M)"}
+_PENDULUM = {"acktr": "-214 (2M)", "trpo": "-175 (100k)", "ppo": "-172 (100k)", "sac": "-157 (20k)"}
+_PENDULUM_MARK = "stop.score=-180 stop.window=32"
+_HOPPER_MARK = "stop.score=2300 stop.window=20"
+
+TABLES = {
+    "cartpole": rows(
+        "CartPole-v1", ["reinforce", *ON_POLICY, *OFF_POLICY], "stop.steps=5e5 stop.score=495 stop.window=32", **_CARTPOLE
+    ),
+    "acrobot": rows("Acrobot-v1", ON_POLICY, "stop.steps=5e5 stop.score=-92", **_ACROBOT),
+    "pendulum": [
+        *rows("Pendulum-v1", ["sac"], "stop.steps=2e4 stop.score=-180 stop.window=16", **_PENDULUM),
+        *rows("Pendulum-v1", ["ppo", "trpo", "acktr", "trust-pcl"], f"stop.steps=5e5 {_PENDULUM_MARK}", **_PENDULUM),
+    ],
+    "hopper": [
+        *rows("Hopper-v5", ["ppo"], f"stop.steps=1e6 {_HOPPER_MARK}", ppo="2,410 (1M)"),
+        *rows("Hopper-v5", ["sac"], f"stop.steps=4e5 {_HOPPER_MARK}", sac="2,326 (1M)"),
+    ],
+    "mountain-car": [
+        Row(recipe, settings) for recipe in ("mountain-car-sac", "mountain-car-pcl") for settings in ("", "expert.demos=[]")
+    ],
+    "my-way-home": [
+        Row("my-way-home", settings)
+        for settings in (
+            "expert.advantage=critic",
+            "expert.advantage=reward",
+            "expert.advantage=simple",
+            "expert.demos=[]",
+            "expert.demos=[] env.start=null",
+            "algo.name=bc expert.advantage=simple",
+        )
+    ],
+}
+
+
+def line(row: Row, outcomes: list[Outcome]) -> str:
+    means = [outcome.mean for outcome in outcomes]
+    steps = statistics.median(outcome.summary["steps"] for outcome in outcomes)
+    settings = f"`{row.settings}`" if row.settings else ""
+    cells = [row.recipe, settings, f"{statistics.median(means):.4g}", f"{min(means):.4g} to {max(means):.4g}"]
+    return f"| {' | '.join(cells)} | {steps / 1000:,.0f}k | {row.reference} |"
+
+
+def table(chosen: list[Row], seeds: int, settings: str, processes: int) -> Iterator[str]:
+    yield "| Task | Settings | Score | Range | Steps | Reference (steps) |\n|---|---|---|---|---|---|"
+    trials = (Trial(row.recipe, f"{row.settings} {row.stop} {settings}", seed, row.episodes) for row in chosen for seed in range(seeds))
+    outcomes = run_trials(trials, processes)
+    for row in chosen:
+        yield line(row, list(islice(outcomes, seeds)))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.results", description=__doc__)
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES), help="default: all")
+    parser.add_argument("--only", default="", metavar="TEXT", help="only the rows whose settings contain this")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--processes", type=int, default=usable_cores())
+    parser.add_argument("--set", default="", metavar="SETTINGS", help="for every run, such as learner.device=cuda")
+    options = parser.parse_args()
+    chosen = [row for name in options.tables for row in TABLES[name] if options.only in row.settings]
+    for text in table(chosen, options.seeds, options.set, options.processes):
+        print(text, flush=True)
+
+
+if __name__ == "__main__":
+    main()

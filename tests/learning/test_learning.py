@@ -1,0 +1,68 @@
+"""Every algorithm learns from its defaults, as judged on episodes that it did not train on."""
+
+import numpy as np
+import pytest
+
+import mentee
+from tests.learning.envs import Lock
+
+LEARNERS = [
+    "reinforce",
+    "a2c",
+    "acktr",
+    "trpo",
+    "ppo",
+    "ppo algo.variant=kl",
+    "impala",
+    "sac",
+    "sac algo.variant=original",
+    "pcl",
+    "pcl algo.variant=unified",
+    "trust-pcl",
+]
+
+
+@pytest.fixture
+def score_after(tmp_path):
+    def train_and_evaluate(task, algorithm, goal, *settings, steps=100_000):
+        stop = {"stop.steps": steps, "stop.score": goal, "stop.window": 30}
+        settings = [*f"algo.name={algorithm} actors.count=0 network.hidden=[64,64]".split(), *settings]
+        run = mentee.train(task, stop, *settings, run_dir=tmp_path / "run", quiet=True)
+        return mentee.evaluate(run, episodes=30)["mean"]
+
+    return train_and_evaluate
+
+
+@pytest.mark.parametrize("algorithm", LEARNERS)
+def test_it_balances_a_pole_five_times_as_long_as_chance(score_after, algorithm):
+    assert score_after("CartPole-v1", algorithm, 140) > 110
+
+
+@pytest.mark.parametrize("algorithm", LEARNERS)
+def test_it_learns_continuous_actions(score_after, algorithm):
+    assert score_after("tests.learning.envs:Steer-v0", algorithm, -3.5) > -5
+
+
+@pytest.mark.parametrize("algorithm", ["acktr", "ppo", "sac", "pcl", "pcl algo.variant=unified", "trust-pcl"])
+def test_it_learns_from_pixels(score_after, algorithm):
+    """Guessing scores 2.5 of 5."""
+    small = ["network.convolutions=[[8,6,6]]", "replay.capacity=10000", *["algo.warm_up=200"] * (algorithm == "sac")]
+    assert score_after("tests.envs:Lamp-v0", algorithm, 4.7, *small, steps=30_000) > 4.2
+
+
+@pytest.mark.parametrize("algorithm", [*LEARNERS, "bc"])
+def test_one_demonstration_opens_the_lock(score_after, algorithm, tmp_path):
+    last = np.arange(len(Lock.CODE)) == len(Lock.CODE) - 1
+    np.savez(
+        demonstration := tmp_path / "opening.npz",
+        observations=np.eye(len(last), len(last) + 1, dtype=np.float32),
+        actions=Lock.CODE,
+        rewards=last.astype(float),
+        terminations=last,
+        truncations=np.zeros_like(last),
+    )
+    assert score_after("tests.learning.envs:Lock-v0", algorithm, 0.95, f"expert.demos={demonstration}", steps=20_000) > 0.75
+
+
+def test_the_lock_stays_shut_without_one(score_after):
+    assert score_after("tests.learning.envs:Lock-v0", "ppo", 0.95, steps=20_000) == 0
