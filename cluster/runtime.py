@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import secrets
+import shutil
 import site
 import sys
 import tempfile
@@ -76,7 +77,7 @@ def _private(plan: Plan) -> Iterator[None]:
         stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
         ray_constants.ENABLE_RAY_CLUSTER = False
         # Unless it finds this file in its home, Ray asks the cloud providers' metadata addresses where it is.
-        home = stack.enter_context(tempfile.TemporaryDirectory(prefix="mentee-ray-"))
+        home = tempfile.mkdtemp(prefix="mentee-ray-")
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         options: dict[str, Any] = {
             "namespace": plan.name,
@@ -85,10 +86,13 @@ def _private(plan: Plan) -> Iterator[None]:
             "logging_level": logging.ERROR,
             "runtime_env": {"env_vars": {"HOME": str(Path.home())}},
         }
+        tidying = stack.enter_context(ExitStack())
         stack.callback(ray.shutdown)
         # Packages installed with `pip install --user` are found through the home folder.
         with _environment({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}):
             context = ray.init("local", **options)
+        # Only now: a start that fails or is interrupted leaves processes that have yet to look for the file.
+        tidying.callback(shutil.rmtree, home, ignore_errors=True)
         access = plan.folder / ACCESS_FILE
         details = {"address": ray.get_runtime_context().gcs_address, "token": _token()}
         write_atomically(access, json.dumps(details).encode(), mode=0o600)

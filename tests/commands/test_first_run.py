@@ -105,3 +105,20 @@ def test_it_stays_on_loopback_and_leaves_an_empty_home_empty(tmp_path):
     assert addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
     assert list(home.rglob("*")) == []
     assert json.loads(Path("run/summary.json").read_text())["steps"] == 200
+
+
+def test_an_interrupted_start_leaves_what_keeps_ray_from_asking_the_clouds(monkeypatch):
+    """Ray's dashboard outlives a failed `ray.init` until Python exits, and may look for the file in that time."""
+    homes = []
+
+    def interrupted(*_, **__):
+        homes.append(Path.home())
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("ray.init", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        mentee.train("CartPole-v1", run_dir="run")
+    (home,) = homes
+    assert home != Path.home()
+    assert (home / "ray_bootstrap_config.yaml").read_text() == "{}"
+    shutil.rmtree(home)
