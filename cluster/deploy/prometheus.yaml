@@ -10,4 +10,6 @@ scrape_configs:
       - url: http://head:8265/api/prometheus/sd
         refresh_interval: 10s
         authorization:
+          # Older releases of Prometheus have no default for this here.
+          type: Bearer
           credentials_file: /run/secrets/ray_token
