@@ -19,7 +19,7 @@ from torch import Tensor
 
 from mentee.actors.inference import Answer, Desk
 from mentee.core.batches import Inputs
-from mentee.core.devices import upload
+from mentee.core.devices import finish_work, upload
 from mentee.core.graphs import EAGER_CALLS, graphed
 from mentee.core.janitor import Janitor
 from mentee.core.messages import Weights
@@ -113,8 +113,7 @@ class InferenceServer:
 
     def load(self, weights: Weights) -> None:
         newest = [upload(weights.arrays[name], self._device) for name in self._state]
-        if self._stream:
-            torch.cuda.current_stream().synchronize()
+        finish_work(self._device)
         self._newest = newest
 
     def _serve(self, listener: socket.socket) -> None:
@@ -164,7 +163,9 @@ class InferenceServer:
         for name, staged in self._staged.items():
             np.concatenate([block.questions[name] for _, block in waiting], out=staged.numpy()[:used])
             self._questions[name][:used].copy_(staged[:used], non_blocking=True)
-        answers, start = self._decide(self._questions).cpu().numpy(), 0
+        decided = self._decide(self._questions).to("cpu", non_blocking=True)
+        finish_work(self._device)
+        answers, start = decided.numpy(), 0
         for connection, block in waiting:
             block.answers[:] = answers[start : start + block.rows]
             start += block.rows

@@ -19,8 +19,9 @@ _PLAYER_RADIUS = 16
 _PREFERRED_CLEARANCE = 56
 _LOOKAHEAD_CELLS = 6
 _AIM_DEGREES = 14
-# Random moves show the way back from places that a perfect run never visits.
-_RANDOM_SHARE = 0.1
+# With the way further right than this, it is out of sight, and the planner turns left as it does when lost. A pupil
+# that was shown both ways to turn from a bare wall would dither in front of it.
+_WIDEST_RIGHT_TURN = 70
 _MOVES = (Button.TURN_LEFT, Button.TURN_RIGHT, Button.MOVE_FORWARD)
 
 
@@ -41,9 +42,7 @@ class Planner:
         walls = np.array([[(line.x1, line.y1), (line.x2, line.y2)] for line in lines])
         self._next_cell = _routes(_clearances(walls), _cell(goal.position_x, goal.position_y))
 
-    def __call__(self, observation: Arrays, rng: np.random.Generator) -> Any:
-        if rng.random() < _RANDOM_SHARE:
-            return [self._left, self._right, self._forward][rng.integers(3)]
+    def __call__(self, observation: Arrays) -> Any:
         variables = (GameVariable.POSITION_X, GameVariable.POSITION_Y, GameVariable.ANGLE)
         x, y, heading = map(self._game.get_game_variable, variables)
         target = _cell(x, y)
@@ -53,7 +52,9 @@ class Planner:
             target = self._next_cell[target]
         bearing = math.degrees(math.atan2(target[1] * _CELL - y, target[0] * _CELL - x))
         error = (bearing - heading + 180) % 360 - 180
-        return self._forward if abs(error) <= _AIM_DEGREES else self._left if error > 0 else self._right
+        if abs(error) <= _AIM_DEGREES:
+            return self._forward
+        return self._right if -_WIDEST_RIGHT_TURN < error < 0 else self._left
 
 
 def _cell(x: float, y: float) -> Cell:

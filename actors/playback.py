@@ -26,10 +26,11 @@ def render(log: ActionLog, settings: EnvSettings) -> Iterator[Rollout]:
 
 
 def as_rollout(spaces: Spaces, first: Arrays, game: LoggedGame, steps: list[Step]) -> Rollout:
+    taught = [game.corrections.get(step, action) for step, action in enumerate(game.actions[: len(steps)])]
     return Rollout.of_game(
         spaces.stack_observations([first, *(step.observation for step in steps)]),
         spaces.stack,
-        spaces.actions.from_env(np.array(game.actions[: len(steps)])),
+        spaces.actions.from_env(np.array(taught)),
         np.array([step.reward for step in steps]),
         np.array([step.terminated or step.life_lost for step in steps]),
     )

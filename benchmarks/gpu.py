@@ -20,7 +20,9 @@ SEEDS = range(3)
 
 
 def output_of(module: str, *arguments: str) -> str:
-    return subprocess.run([sys.executable, "-m", module, *arguments], check=True, stdout=subprocess.PIPE, text=True).stdout
+    return subprocess.run(
+        [sys.executable, "-m", module, *arguments], check=True, stdout=subprocess.PIPE, text=True
+    ).stdout
 
 
 def agreement() -> Iterator[str]:

@@ -27,7 +27,9 @@ def timed_run(arguments: str) -> Timed:
     with tempfile.TemporaryDirectory() as scratch:
         run, started = Path(scratch, "run"), time.perf_counter()
         command = [sys.executable, "-m", "mentee", "train", *arguments.split(), "--run-dir", str(run)]
-        subprocess.run(command, env=os.environ | offline_ray_variables(Path(scratch)), check=True, stdout=subprocess.PIPE)
+        subprocess.run(
+            command, env=os.environ | offline_ray_variables(Path(scratch)), check=True, stdout=subprocess.PIPE
+        )
         seconds = time.perf_counter() - started
         rows = list(map(json.loads, (run / "metrics.jsonl").read_text().splitlines()))
         return Timed(rows, json.loads((run / "summary.json").read_text()), seconds)

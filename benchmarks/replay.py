@@ -71,7 +71,8 @@ class TimedSAC(SAC):
 
 def sampling_and_update_seconds(updates: int) -> tuple[float, float]:
     """For one update, on one thread, from a full cache of a million steps. Medians over rounds."""
-    algo = {"name": "sac", "batch": 256, "steps": 250}
+    # Long rollouts fill the cache sooner. As by default, 32 updates follow each.
+    algo = {"name": "sac", "batch": 256, "steps": 250, "updates_per_step": 32 / 2000}
     resolved = resolve({"env": {"id": "Pendulum-v1"}, "algo": algo, "network": {"hidden": [256, 256]}}, {})
     (config, blueprint), rng = resolved, np.random.default_rng(0)
     cache = ReplayCache(MILLION, blueprint.spaces, config.algo, CPU, rng)
@@ -82,10 +83,11 @@ def sampling_and_update_seconds(updates: int) -> tuple[float, float]:
     sampling, updating = [], []
     for _ in range(ROUNDS):
         sac.sampling_seconds, started = 0, perf_counter()
-        for _ in range(updates):
-            sac.update()
-        updating.append((perf_counter() - started) / updates)
-        sampling.append(sac.sampling_seconds / updates)
+        sac.updates = 0
+        while sac.updates < updates:
+            sac.learn([], MILLION)
+        updating.append((perf_counter() - started) / sac.updates)
+        sampling.append(sac.sampling_seconds / sac.updates)
     return statistics.median(sampling), statistics.median(updating)
 
 

@@ -37,7 +37,10 @@ _HOPPER_MARK = "stop.score=2300 stop.window=20"
 
 TABLES = {
     "cartpole": rows(
-        "CartPole-v1", ["reinforce", *ON_POLICY, *OFF_POLICY], "stop.steps=5e5 stop.score=495 stop.window=32", **_CARTPOLE
+        "CartPole-v1",
+        ["reinforce", *ON_POLICY, *OFF_POLICY],
+        "stop.steps=5e5 stop.score=495 stop.window=32",
+        **_CARTPOLE,
     ),
     "acrobot": rows("Acrobot-v1", ON_POLICY, "stop.steps=5e5 stop.score=-92", **_ACROBOT),
     "pendulum": [
@@ -49,7 +52,9 @@ TABLES = {
         *rows("Hopper-v5", ["sac"], f"stop.steps=4e5 {_HOPPER_MARK}", sac="2,326 (1M)"),
     ],
     "mountain-car": [
-        Row(recipe, settings) for recipe in ("mountain-car-sac", "mountain-car-pcl") for settings in ("", "expert.demos=[]")
+        Row(recipe, settings)
+        for recipe in ("mountain-car-sac", "mountain-car-pcl")
+        for settings in ("", "expert.demos=[]")
     ],
     "my-way-home": [
         Row("my-way-home", settings)
@@ -75,7 +80,11 @@ def line(row: Row, outcomes: list[Outcome]) -> str:
 
 def table(chosen: list[Row], seeds: int, settings: str, processes: int) -> Iterator[str]:
     yield "| Task | Settings | Score | Range | Steps | Reference (steps) |\n|---|---|---|---|---|---|"
-    trials = (Trial(row.recipe, f"{row.settings} {row.stop} {settings}", seed, row.episodes) for row in chosen for seed in range(seeds))
+    trials = (
+        Trial(row.recipe, f"{row.settings} {row.stop} {settings}", seed, row.episodes)
+        for row in chosen
+        for seed in range(seeds)
+    )
     outcomes = run_trials(trials, processes)
     for row in chosen:
         yield line(row, list(islice(outcomes, seeds)))

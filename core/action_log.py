@@ -16,6 +16,7 @@ class LoggedGame(Section):
     seed: Whole
     score: float
     actions: Annotated[list[int] | list[list[float]], Field(min_length=1)]  # on the environment's own scale
+    corrections: dict[Whole, int] = {}  # by step: what the expert would have done, where another action was played
 
 
 class ActionLog(Section):

@@ -30,6 +30,14 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 
 
+def finish_work(device: torch.device) -> None:
+    """Wait for this thread's stream asleep. `synchronize` would spin, on a core that an emulator could use."""
+    if device.type == "cuda":
+        done = torch.cuda.Event(blocking=True)
+        done.record()
+        done.synchronize()
+
+
 def upload(array: np.ndarray, device: torch.device) -> Tensor:
     # Arrays from Ray's object store are read-only, which tensors cannot be.
     tensor = torch.from_numpy(array if array.flags.writeable else array.copy())

@@ -130,10 +130,14 @@ class ExpertSettings(Section):
     """Demonstration files, folders of them, or a generator's name."""
     episodes: Count = 14
     """How many demonstrations a generator makes."""
+    detours: Fraction = 0
+    """The chance at each step that a generator's game is led astray, so that it shows the way back."""
     weight: Weight = 1
     """λ, the weight of the expert term. Off-policy algorithms default to 0 and use `share`."""
     advantage: Literal["reward", "critic", "simple"] = "simple"
     """Weighs each expert action by its return, by its return's excess over the critic's value, or by 1."""
+    smoothing: Fraction = 0
+    """Discrete actions: the part of the expert term that is spread over all actions, so that none dies out."""
     batch: Count = 256
     """Expert steps in the expert term of each update."""
     share: Annotated[float, Field(ge=0, lt=1)] = 0.5

@@ -64,6 +64,8 @@ class Algorithm(nn.Module, Generic[SettingsT]):
         """Why this algorithm cannot train under these settings, if it cannot."""
         if config.expert.demos and config.expert.advantage == "critic" and not cls.has_values:
             return "it has no state values for expert.advantage=critic; use simple or reward"
+        if config.expert.smoothing and not spaces.discrete:
+            return "expert.smoothing needs discrete actions; set it to 0"
         return None
 
     def learn(self, rollouts: list[Rollout], steps: int) -> Stats:
@@ -118,7 +120,10 @@ class Algorithm(nn.Module, Generic[SettingsT]):
                 weights = returns
             case "critic":
                 weights = (returns - values).clamp(min=0)
-        term = policy_gradient_loss(distribution.log_prob(examples.actions), weights)
+        log_probs = distribution.log_prob(examples.actions)
+        if settings.smoothing:
+            log_probs = log_probs.lerp(distribution.log_probs.mean(-1), settings.smoothing)
+        term = policy_gradient_loss(log_probs, weights)
         stats["expert_loss"] = term.detach()
         stats["expert_accuracy"] = distribution.agrees(examples.actions).float().mean()
         return loss + settings.weight * term

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from mentee.core.devices import finish_work
 from mentee.learner.optimisers import Optimiser
 
 _COLD_MAX_NORM = 0.5
@@ -122,17 +123,15 @@ class KFAC(Optimiser):
             if self._pending:
                 self.adopt(self._pending.result())
             moments = [factor.moment.clone() for factor in self._factors]
-            if self.rate.is_cuda:
-                torch.cuda.current_stream().synchronize()
+            finish_work(self.rate.device)
             self._pending = self._thread.submit(_decompose, moments)
 
     def adopt(self, decompositions: list[tuple[Tensor, Tensor]]) -> None:
         for factor, (values, vectors) in zip(self._factors, decompositions, strict=True):
             factor.values.copy_(values)
             factor.vectors.copy_(vectors)
-        if self.rate.is_cuda:
-            # The other thread's stream may reuse their memory as soon as they are let go.
-            torch.cuda.current_stream().synchronize()
+        # The other thread's stream may reuse their memory as soon as they are let go.
+        finish_work(self.rate.device)
 
     def observe(self, sampled_log_likelihood: Callable[[], Tensor]) -> None:
         """Update the factors from one pass, whose result is summed over its samples."""

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import torch
 
+from mentee.core.devices import finish_work
 from mentee.core.errors import MenteeError
 from mentee.core.messages import Harvest, Weights
 from mentee.core.spaces import Arrays
@@ -64,8 +65,7 @@ class Learner:
             algorithm.observe_states(rollout)
         algorithm.version += 1
         self._half_learnt = False
-        if algorithm.device.type == "cuda":
-            torch.cuda.current_stream().synchronize()
+        finish_work(algorithm.device)
         harvest.absorb(Harvest(seconds={"update": perf_counter() - taken, "transfer": copied - started}))
         return replace(harvest, rollouts=[])
 

@@ -3,11 +3,14 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from mentee.core.batches import Paths, Replay, join_paths
+from mentee.core.batches import Paths, Replay, join_paths, map_tensors
 from mentee.core.rollout import Rollout
 from mentee.core.settings import AlgorithmSettings, Config, Count, Positive, Whole
 from mentee.core.spaces import Spaces
-from mentee.learner.algorithm import Algorithm, Stats
+from mentee.learner.algorithm import Algorithm, Context, Stats
+
+# A draw costs mostly calls and uploads, whatever its size.
+_BATCHES_PER_DRAW = 16
 
 
 class OffPolicySettings(AlgorithmSettings):
@@ -32,6 +35,11 @@ class OffPolicy(Algorithm[SettingsT]):
             return f"replay.capacity must hold two batches of env.count × algo.steps, which is {smallest:,}"
         return super().objection(config, spaces)
 
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._drawn: list[Paths] = []
+        self._updates_left = 1  # before the replay next changes
+
     @property
     def replay(self) -> Replay:
         assert self.context.replay
@@ -41,7 +49,8 @@ class OffPolicy(Algorithm[SettingsT]):
         # Counting from the steps before and after keeps a fractional ratio exact, whatever the batches' sizes.
         before = steps - self.context.config.env.count * self.settings.steps
         stats: Stats = {}
-        for _ in range(self._updates_due(steps) - self._updates_due(before)):
+        for updates_left in range(self._updates_due(steps) - self._updates_due(before), 0, -1):
+            self._updates_left = updates_left
             stats |= self.update()
             self.updates += 1
         return stats
@@ -51,10 +60,21 @@ class OffPolicy(Algorithm[SettingsT]):
 
     def mixed_batch(self, length: int, draw: Callable[[int], list[Paths]]) -> Paths:
         """`draw` gives so many paths of the agent's own; the expert's share fills the rest."""
-        expert, count = self.context.expert, self.settings.batch
-        if not expert or not (from_expert := int(count * self.context.config.expert.share)):
-            return join_paths(draw(count))
-        return join_paths([*draw(count - from_expert), expert.windows(from_expert, length)])
+        if not self._drawn:
+            expert, count = self.context.expert, self.settings.batch
+            batches = 1 if self.spaces.images else min(self._updates_left, _BATCHES_PER_DRAW)
+            from_expert = int(count * self.context.config.expert.share) if expert else 0
+            parts = draw(batches * (count - from_expert))
+            if expert and from_expert:
+                parts.append(expert.windows(batches * from_expert, length))
+            paths = join_paths(parts)
+            self._drawn = [_dealt(paths, hand, batches) for hand in range(batches)]
+        return self._drawn.pop()
 
     def _updates_due(self, steps: int) -> int:
         return int(max(0, steps - self.settings.warm_up) * self.settings.updates_per_step)
+
+
+def _dealt(paths: Paths, hand: int, hands: int) -> Paths:
+    """Dealt like cards, each batch has its share of each source."""
+    return map_tensors(lambda tensor: tensor[:, hand::hands], paths)

@@ -77,7 +77,10 @@ def _environment(recipe: str) -> Description:
 def _games(source: str, config: Config, spaces: Spaces) -> Iterator[Rollout]:
     path = Path(source)
     if source in GENERATORS:
-        yield from (game.rollout for game in generate(source, config.env, config.expert.episodes, config.seed))
+        yield from (
+            game.rollout
+            for game in generate(source, config.env, config.expert.episodes, config.seed, config.expert.detours)
+        )
     elif path.exists():
         for file in find_files(path):
             yield from read_games(file, config.env, spaces, render)

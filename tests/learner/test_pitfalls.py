@@ -94,10 +94,10 @@ def test_a_restored_algorithm_takes_the_same_next_step(tmp_path, variant, contin
     assert not np.array_equal(after["policy.head.weight"], state["policy.head.weight"])
 
 
-def awkward_features(rollout):
+def awkward_features(rollout, constant=10):
     def awkward(arrays):
         first = arrays[VECTOR][..., 0]
-        return {VECTOR: np.stack([first, first, np.full_like(first, 1000)], axis=-1)}
+        return {VECTOR: np.stack([first, first, np.full_like(first, constant)], axis=-1)}
 
     return replace(
         rollout, observations=awkward(rollout.observations), final_observations=awkward(rollout.final_observations)
@@ -113,10 +113,17 @@ def test_acktr_learns_from_ill_conditioned_data(alter, reward, normalise):
         return replace(alter(rollout), rewards=np.where(rollout.actions == 2, reward, -reward).astype("f"))
 
     sections = {"network.normalise": normalise, "network.activation": "relu", "expert.weight": 0}
-    feed = feed_of("acktr", vector_spaces(), 60, paying_for_action_2, sections=sections, gamma=0, kl_clip=0.1).run()
+    feed = feed_of("acktr", vector_spaces(), 60, paying_for_action_2, sections=sections, gamma=0).run()
     policy = feed.learner.algorithm.policy
     states = policy.normalise({VECTOR: torch.tensor(feed.rollouts[0].observations[VECTOR][0, :, None])})
     assert policy(states)[0].log_probs[:, 2].exp().mean() > 0.6
+
+
+def test_acktr_stays_finite_on_inputs_that_saturate_the_first_policy():
+    """Such a policy has no Fisher, and no on-policy gradient to learn from."""
+    sections = {"network.normalise": False, "network.activation": "relu", "expert.weight": 0}
+    feed = feed_of("acktr", vector_spaces(), 60, lambda rollout: awkward_features(rollout, 1000), sections=sections)
+    assert all(np.isfinite(array).all() for array in feed.run().learner.state().values())
     assert all(np.isfinite(array).all() for array in feed.learner.state().values())
 
 

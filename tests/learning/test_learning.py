@@ -61,7 +61,10 @@ def test_one_demonstration_opens_the_lock(score_after, algorithm, tmp_path):
         terminations=last,
         truncations=np.zeros_like(last),
     )
-    assert score_after("tests.learning.envs:Lock-v0", algorithm, 0.95, f"expert.demos={demonstration}", steps=20_000) > 0.75
+    assert (
+        score_after("tests.learning.envs:Lock-v0", algorithm, 0.95, f"expert.demos={demonstration}", steps=20_000)
+        > 0.75
+    )
 
 
 def test_the_lock_stays_shut_without_one(score_after):
