@@ -1,6 +1,6 @@
 """Signs in to the Ray dashboard in a real browser, and saves each page's text and picture in the current folder.
 
-Its argument is JSON: for each page's name, the URL and the selector of something to wait for.
+Its argument is JSON: for each page's name, the URL, the selectors of any things to click, and of one to wait for.
 """
 
 import json
@@ -23,9 +23,11 @@ def main(pages):
         page.get_by_label("Authentication Token", exact=True).fill(os.environ["RAY_AUTH_TOKEN"])
         page.keyboard.press("Enter")
         page.get_by_role("dialog").wait_for(state="detached")
-        for name, (url, sign) in pages.items():
+        for name, (url, *buttons, sign) in pages.items():
             page.goto(url)
             page.reload()
+            for button in buttons:
+                page.locator(button).click()
             page.locator(sign).first.wait_for()
             Path(f"{name}.txt").write_text(page.inner_text("body"))
             page.screenshot(path=f"{name}.png")

@@ -96,24 +96,25 @@ def test_a_run_on_s3_resumes_on_another_node_after_a_sigkill(nodes):
     server = f"weed server -s3 -ip={LAPTOP} -dir=. -master.telemetry=false -master.volumeSizeLimitMB=64 -volume.max=20"
     run, (_, first, second) = "s3://bucket/run", nodes.nodes
 
-    def on_the_store(call):
-        return nodes.laptop.run(f"{s3}; python -c 'import s3fs; print(s3fs.S3FileSystem().{call})'")
+    def stored(name):
+        """Through SeaweedFS's own file service."""
+        return nodes.laptop.get(f"http://{LAPTOP}:8888/buckets/bucket/run/{name}")
 
     with nodes.laptop.serving(f"env {keys.removeprefix('export ')} {server}", port=8333):
-        on_the_store('mkdir("bucket")')
+        nodes.laptop.run(f"""{s3}; python -c 'import s3fs; s3fs.S3FileSystem().mkdir("bucket")'""")
         make_project(first.disk / "first")
         settings = "algo.name=sac expert.demos=demo.npz actors.count=1 checkpoint.seconds=1 --address auto"
         first.start(f"{s3}; cd first; echo $$ >pid; exec mentee train {ENV_ID} {settings} --run-dir {run}")
-        wait_for(lambda: "latest.safetensors" in on_the_store('find("bucket")'), seconds=600)
+        wait_for(lambda: "latest.safetensors" in stored("checkpoints/"), seconds=600)
         first.run("kill -KILL $(cat first/pid)")
         wait_for(lambda: not nodes.actors("run"))
 
         (make_project(second.disk / "second") / "demo.npz").unlink()
-        second.run(f"{s3}; cd second; mentee resume {run} stop.steps=1 --address auto")
-        saved = json.loads(on_the_store('read_text("bucket/run/summary.json")'))["steps"]
+        second.run(f"{s3}; cd second; mentee resume {run} stop.steps=1 actors.count=0")
+        saved = json.loads(stored("summary.json"))["steps"]
         assert saved > 0
-        second.run(f"{s3}; cd second; mentee resume {run} stop.steps={saved + 256} --address auto")
-        summary = json.loads(on_the_store('read_text("bucket/run/summary.json")'))
+        second.run(f"{s3}; cd second; mentee resume {run} stop.steps={saved + 256} actors.count=1 --address auto")
+        summary = json.loads(stored("summary.json"))
         assert summary["steps"] == summary["replay_steps"] == saved + 256
         assert summary["expert_steps"] == 8
         assert "over 2 games" in nodes.laptop.run(f"{s3}; cd project; mentee eval {run} --episodes 2")

@@ -14,6 +14,7 @@ pytestmark = pytest.mark.timeout(1800)
 
 DEPLOY = ROOT / "cluster/deploy"
 GRAFANA = json.loads((DEPLOY / "grafana/mentee.json").read_text())
+READ_THE_LOG = ("role=tab[name='stdout']", "text=mentee:")
 # All that the Ray dashboard asks of Grafana before it frames a page of it.
 GRAFANAS_HEALTH = """
 from aiohttp import web
@@ -74,7 +75,7 @@ def test_the_dashboard_shows_named_actors_their_logs_and_the_way_to_grafana(node
             job=(f"{DASHBOARD}/#/jobs/watched", "text=steps/s"),
             actors=(f"{DASHBOARD}/#/actors", "text=actor-1"),
             metrics=(f"{DASHBOARD}/#/metrics", f"iframe[src^='http://{LAPTOP}:3000/d/{GRAFANA['uid']}/']"),
-            **{name: (f"{DASHBOARD}/#/actors/{actors[name]['actor_id']}", "text=mentee:") for name in logs},
+            **{name: (f"{DASHBOARD}/#/actors/{actors[name]['actor_id']}", *READ_THE_LOG) for name in logs},
         )
     assert all(name in pages["actors"] for name in actors)
     assert all(words in pages[name] for name, words in logs.items())
