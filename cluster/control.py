@@ -29,7 +29,7 @@ class Control:
 
     def __init__(self) -> None:
         self._status: dict[str, Any] = {"state": "starting"}
-        self._orders: list[Order] = []
+        self._orders: asyncio.Queue[Order] = asyncio.Queue()
         self._answers: list[asyncio.Future[str | None]] = []
 
     def __repr__(self) -> str:
@@ -40,14 +40,16 @@ class Control:
 
     async def order(self, actors: int | None) -> str | None:
         """Once the driver has seen the order: why it was refused, if it was."""
-        self._orders.append(Order(len(self._answers), actors))
+        self._orders.put_nowait(Order(len(self._answers), actors))
         self._answers.append(asyncio.get_running_loop().create_future())
         return await self._answers[-1]
 
-    async def exchange(self, status: dict[str, Any], refusals: dict[int, str | None]) -> list[Order]:
+    async def next_order(self) -> Order:
+        return await self._orders.get()
+
+    async def leave(self, status: dict[str, Any], refusals: dict[int, str | None]) -> None:
+        self._status = status
         for number, refusal in refusals.items():
             # An actor that has been restarted does not know its forerunner's orders.
             if number < len(self._answers) and not self._answers[number].done():
                 self._answers[number].set_result(refusal)
-        self._status, orders, self._orders = status, self._orders, []
-        return orders

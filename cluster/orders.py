@@ -26,21 +26,22 @@ class Orders:
                 f"A run named {run} is training on this cluster now. Stop it with `mentee stop {run} --address ...`, "
                 "or choose a --run-dir with another name."
             ) from None
-        self._visit: Any = None
+        # A standing call, so that an order is already here when a stretch of training ends.
+        self._next_order = self._control.next_order.remote()
 
     def exchange(self, status: dict[str, Any], obey: Callable[[int | None], None]) -> None:
-        """Leave the status, and obey what the last visit brought. A MenteeError from `obey` is a refusal."""
-        if self._visit and not ray.wait([self._visit], timeout=0)[0]:
-            return
+        """Obey any order that has come, and leave the status. A MenteeError from `obey` is a refusal."""
         refusals: dict[int, str | None] = {}
-        with suppress(Lost):
-            for number, actors in fetch(self._visit) if self._visit else []:
+        if ray.wait([self._next_order], timeout=0)[0]:
+            with suppress(Lost):
+                number, actors = fetch(self._next_order)
                 try:
                     obey(actors)
                     refusals[number] = None
                 except MenteeError as refusal:
                     refusals[number] = str(refusal)
-        self._visit = self._control.exchange.remote(status, refusals)
+            self._next_order = self._control.next_order.remote()
+        self._control.leave.remote(status, refusals)
 
     def close(self) -> None:
         ray.kill(self._control)

@@ -31,8 +31,9 @@ def test_a_live_run_holds_its_name_and_its_cpus(tmp_path, shared_ray):
     address = shared_ray.get_runtime_context().gcs_address
     with ThreadPoolExecutor() as pool:
         training = pool.submit(train, tmp_path / "twin", "actors.count=1", "actors.cpus=4", ENDLESS)
+        # A run that ends this soon has failed, and `result` raises its error.
+        until(lambda: (training.done() and training.result()) or (tmp_path / "twin/metrics.jsonl").exists())
         try:
-            until(lambda: training.done() or (tmp_path / "twin/metrics.jsonl").exists())
             assert mentee.status("twin", address)["actors"] == 1
             with pytest.raises(MenteeError, match="A run named twin is training on this cluster"):
                 train(tmp_path / "elsewhere/twin", "actors.count=1")
