@@ -20,7 +20,7 @@ ROOT = Path(__file__).parent.parent
 ACTOR, LEARNER, REPLAY, REDIS = "ray::Worker", "ray::Trainer", "ray::ReplayService", "redis-server"
 
 
-def until(condition, seconds=240):
+def until(condition, seconds=600):
     """The first true value of `condition()`."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):

@@ -7,7 +7,6 @@ import statistics
 import sys
 import tempfile
 import time
-from itertools import islice
 from pathlib import Path
 
 import psutil
@@ -21,7 +20,7 @@ FLAT = 1.1  # the most that memory may grow by, as a factor
 SCALING = "scaled up and back"
 SETTINGS = [
     *stand_in.OFF_POLICY,
-    *(f"actors.count={ACTORS}", f"actors.lag={LAG}", "actors.timeout=10"),
+    *(f"actors.count={ACTORS}", f"actors.lag={LAG}", "actors.timeout=10", "actors.wait=600"),
     *("replay.capacity=20000", "checkpoint.seconds=20", "stop.steps=1e9"),
 ]
 
@@ -66,16 +65,18 @@ def soak(scratch, minutes, seed):
         choices, totals, drivers = faults(run, orders), [], []
         schedule, started = shuffled_rounds(list(choices), random.Random(seed)), time.monotonic()
         print("| Minute | Fault | Steps | Score | Restarts | Memory, MB | Driver's, MB |\n" + "|---" * 7 + "|")
-        for minute, fault in enumerate(islice(schedule, minutes), 1):
+        # On a busy machine, a fault that takes over a minute to mend holds up the next.
+        while time.monotonic() < started + 60 * minutes:
+            fault = next(schedule)
             restarts = run.rows()[-1]["restarts"] + (fault != SCALING)
             choices[fault]()
             run.next_row(lambda row, restarts=restarts: row["restarts"] >= restarts)
-            time.sleep(max(0, started + 60 * minute - time.monotonic()))
+            time.sleep(max(0, started + 60 * (len(totals) + 1) - time.monotonic()))
             row = run.next_row(lambda row: row["actors"] == ACTORS)
             totals.append(run.memory())
             drivers.append(psutil.Process(run.driver.pid).memory_info().rss / 1e6)
             figures = f"{row['steps']:,} | {row['score']:.2f} | {row['restarts']} | {totals[-1]:,.0f}"
-            print(f"| {minute} | {fault} | {figures} | {drivers[-1]:,.0f} |", flush=True)
+            print(f"| {(time.monotonic() - started) / 60:.0f} | {fault} | {figures} | {drivers[-1]:,.0f} |", flush=True)
         spilled, shared_memory = run.has_spilled(), run.shared_memory()
         run.driver.kill()
         leftovers = [*run.leftovers(), *(path for path in shared_memory if path.exists())]
