@@ -10,10 +10,11 @@ import site
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import psutil
 import torch
 
 from mentee.cluster.connection import connect
@@ -22,6 +23,7 @@ from mentee.cluster.plan import Plan, check_memory, lay_out
 from mentee.cluster.shipping import job_brought_its_code, stage
 from mentee.core.devices import usable_cores
 from mentee.core.files import write_atomically
+from mentee.core.janitor import Janitor
 
 
 class Session(NamedTuple):
@@ -93,6 +95,9 @@ def _private(plan: Plan) -> Iterator[None]:
             context = ray.init("local", **options)
         # Only now: a start that fails or is interrupted leaves processes that have yet to look for the file.
         tidying.callback(shutil.rmtree, home, ignore_errors=True)
+        # Were this process killed, Ray's agents would stay for a minute, trying to tell a head that has died with it.
+        for agent in _agents():
+            tidying.callback(Janitor(agent.pid, []).dismiss)
         access = plan.folder / ACCESS_FILE
         details = {"address": ray.get_runtime_context().gcs_address, "token": _token()}
         write_atomically(access, json.dumps(details).encode(), mode=0o600)
@@ -100,6 +105,13 @@ def _private(plan: Plan) -> Iterator[None]:
         if context.dashboard_url:
             plan.announce(f"Ray dashboard: http://{context.dashboard_url} (sign in with the token in {access})")
         yield
+
+
+def _agents() -> Iterator[psutil.Process]:
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            if process.name().startswith(("ray::DashboardA", "ray::RuntimeEnv")):
+                yield process
 
 
 @functools.cache
