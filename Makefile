@@ -15,7 +15,7 @@ run: .venv/.installed
 test: .venv/.with-dev
 	$(BIN)/python -m pytest
 
-test-cluster: .venv/.with-dev
+test-cluster: .venv/.with-dev .venv/.with-cluster-tests
 	$(BIN)/python -m pytest tests/cluster_full
 
 lint: .venv/.with-dev
@@ -44,6 +44,6 @@ results: .venv/.with-bench
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-.venv/.with-dev .venv/.with-bench: .venv/.with-%: pyproject.toml | .venv/.with-torch
+.venv/.with-dev .venv/.with-bench .venv/.with-cluster-tests: .venv/.with-%: pyproject.toml | .venv/.with-torch
 	$(BIN)/pip install --quiet --editable '.[$*]'
 	touch $@ .venv/.installed

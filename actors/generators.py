@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mentee.actors.catalogue import make_emulator
-from mentee.actors.emulator import Emulator
+from mentee.actors.emulator import Emulator, Step
 from mentee.actors.playback import as_rollout
 from mentee.core.action_log import LoggedGame
 from mentee.core.errors import MenteeError
 from mentee.core.rollout import Rollout
 from mentee.core.seeds import Purpose, derive_seed
-from mentee.core.settings import EnvSettings
+from mentee.core.settings import Config
 from mentee.core.spaces import VECTOR, Arrays
 
 # Picks an action, on the environment's scale.
@@ -49,50 +49,43 @@ GENERATORS: dict[str, tuple[str, Callable[[Emulator], Expert]]] = {
 }
 
 
-def generate(
-    name: str, settings: EnvSettings, count: int, run_seed: int, detours: float = 0
-) -> Iterator[Demonstration]:
-    """`count` games that reach the goal, on seeds that training and evaluation never use.
-
-    With chance `detours`, a step starts a run of one random action. The game teaches what the expert would have done.
-    """
+def generate(name: str, config: Config, corrected: bool = True) -> Iterator[Demonstration]:
+    """`expert.episodes` games that reach the goal, on seeds that training and evaluation never use."""
     playable, make_expert = GENERATORS[name]
-    if not settings.id.startswith(playable):
-        raise MenteeError(f"expert.demos: {name} plays {playable}, not {settings.id}.")
-    missing = count
-    with make_emulator(settings) as emulator:
+    if not config.env.id.startswith(playable):
+        raise MenteeError(f"expert.demos: {name} plays {playable}, not {config.env.id}.")
+    missing, detours = config.expert.episodes, config.expert.detours
+    with make_emulator(config.env) as emulator:
         if detours and not emulator.spaces.discrete:
-            raise MenteeError(f"expert.detours needs discrete actions, which {settings.id} lacks. Set it to 0.")
+            raise MenteeError(f"expert.detours needs discrete actions, which {config.env.id} lacks. Set it to 0.")
         expert = make_expert(emulator)
-        for attempt in range(count * _TRIES_FOR_EACH_GAME):
-            if game := _play(emulator, expert, derive_seed(run_seed, Purpose.DEMONSTRATION, attempt), detours):
-                yield game
+        for attempt in range(missing * _TRIES_FOR_EACH_GAME):
+            seed = derive_seed(config.seed, Purpose.DEMONSTRATION, attempt)
+            first, logged, steps = _play(emulator, expert, seed, detours)
+            if steps[-1].terminated:
+                yield Demonstration(logged, as_rollout(emulator.spaces, first, logged, steps, corrected))
                 if not (missing := missing - 1):
                     return
-    raise MenteeError(
-        f"expert.demos: {name} too seldom reaches the goal. Raise env.max_steps, or lower env.frame_skip or expert.detours."
-    )
+    remedy = "Raise env.max_steps, or lower env.frame_skip or expert.detours."
+    raise MenteeError(f"expert.demos: {name} too seldom reaches the goal. {remedy}")
 
 
-def _play(emulator: Emulator, expert: Expert, seed: int, detours: float) -> Demonstration | None:
-    rng = np.random.default_rng(seed)
+def _play(emulator: Emulator, expert: Expert, seed: int, detours: float) -> tuple[Arrays, LoggedGame, list[Step]]:
+    """A detour repeats one random action, while the log notes what the expert would have done."""
+    rng, choices = np.random.default_rng(seed), emulator.spaces.actions
     first = observation = emulator.reset(seed)
     actions: list[Any] = []
-    steps, corrections, detour = [], {}, []
+    detour: list[Any] = []
+    steps, corrections = [], {}
     while True:
         action = expert(observation)
         if not detour and rng.random() < detours:
-            choices = emulator.spaces.actions
-            detour = choices.to_env(rng.integers(choices.width, size=1)) * rng.integers(1, _LONGEST_DETOUR + 1)
+            detour = choices.to_env(rng.integers(choices.width, size=1).repeat(rng.integers(_LONGEST_DETOUR) + 1))
         if detour:
             corrections[len(actions)], action = action, detour.pop()
         actions.append(np.asarray(action).tolist())
         steps.append(step := emulator.step(action))
         observation = step.observation
-        if step.terminated:
-            logged = LoggedGame(
-                seed=seed, score=sum(step.reward for step in steps), actions=actions, corrections=corrections
-            )
-            return Demonstration(logged, as_rollout(emulator.spaces, first, logged, steps))
-        if step.truncated:
-            return None
+        if step.terminated or step.truncated:
+            score = sum(step.reward for step in steps)
+            return first, LoggedGame(seed=seed, score=score, actions=actions, corrections=corrections), steps

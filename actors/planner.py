@@ -19,9 +19,6 @@ _PLAYER_RADIUS = 16
 _PREFERRED_CLEARANCE = 56
 _LOOKAHEAD_CELLS = 6
 _AIM_DEGREES = 14
-# With the way further right than this, it is out of sight, and the planner turns left as it does when lost. A pupil
-# that was shown both ways to turn from a bare wall would dither in front of it.
-_WIDEST_RIGHT_TURN = 70
 _MOVES = (Button.TURN_LEFT, Button.TURN_RIGHT, Button.MOVE_FORWARD)
 
 
@@ -52,9 +49,7 @@ class Planner:
             target = self._next_cell[target]
         bearing = math.degrees(math.atan2(target[1] * _CELL - y, target[0] * _CELL - x))
         error = (bearing - heading + 180) % 360 - 180
-        if abs(error) <= _AIM_DEGREES:
-            return self._forward
-        return self._right if -_WIDEST_RIGHT_TURN < error < 0 else self._left
+        return self._forward if abs(error) <= _AIM_DEGREES else self._left if error > 0 else self._right
 
 
 def _cell(x: float, y: float) -> Cell:

@@ -15,22 +15,23 @@ from mentee.core.settings import EnvSettings
 from mentee.core.spaces import Arrays, ContinuousActions, DiscreteActions, Spaces
 
 
-def render(log: ActionLog, settings: EnvSettings) -> Iterator[Rollout]:
+def render(log: ActionLog, settings: EnvSettings, corrected: bool = True) -> Iterator[Rollout]:
     """The log's games, played under `settings`. Its own are only compared with those."""
     if misfits := differences(with_defaults(log.env) if log.env.id == settings.id else log.env, settings):
         raise MenteeError(f"it was recorded under other settings: {'; '.join(misfits)}")
     with make_emulator(settings.model_copy(update={"max_steps": None})) as emulator:
         for number, game in enumerate(log.games, 1):
             first = emulator.reset(game.seed)
-            yield as_rollout(emulator.spaces, first, game, list(_checked_steps(emulator, game, number)))
+            yield as_rollout(emulator.spaces, first, game, list(_checked_steps(emulator, game, number)), corrected)
 
 
-def as_rollout(spaces: Spaces, first: Arrays, game: LoggedGame, steps: list[Step]) -> Rollout:
-    taught = [game.corrections.get(step, action) for step, action in enumerate(game.actions[: len(steps)])]
+def as_rollout(spaces: Spaces, first: Arrays, game: LoggedGame, steps: list[Step], corrected: bool) -> Rollout:
+    """Imitation wants the corrected actions. Replay wants those that were played, since it learns what they led to."""
+    actions = game.taught_actions() if corrected else game.actions
     return Rollout.of_game(
         spaces.stack_observations([first, *(step.observation for step in steps)]),
         spaces.stack,
-        spaces.actions.from_env(np.array(taught)),
+        spaces.actions.from_env(np.array(actions[: len(steps)])),
         np.array([step.reward for step in steps]),
         np.array([step.terminated or step.life_lost for step in steps]),
     )

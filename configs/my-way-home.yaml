@@ -5,9 +5,10 @@ env:
   start: {x: 544, y: -672, heading: 180, spread: 3.6}
   buttons: [TURN_LEFT, TURN_RIGHT, MOVE_FORWARD]
   living_reward: 0
-  size: [45, 60]
+  # With more pixels, the network learns 14 games by heart and is lost beside them.
+  size: [30, 40]
 network:
-  convolutions: [[16, 6, 3], [32, 4, 2], [16, 3, 1]]
+  convolutions: [[16, 4, 2], [32, 4, 2], [16, 3, 1]]
   hidden: [128]
 algo:
   name: acktr
@@ -15,14 +16,24 @@ algo:
 expert:
   demos: my-way-home-planner
   episodes: 14
-  advantage: critic
+  detours: 0.1
+  smoothing: 0.1
   batch: 128
 stop:
   steps: 124000
   score: 1
-  window: 150
+  window: 200
 algorithms:
   acktr:
-    algo: {steps: 20, rate: 0.125, entropy_weight: 0.001, refresh: 5}
+    algo:
+      steps: 16
+      rate: 0.125
+      entropy_weight: 0.001
+      momentum: 0.7
+      kl_clip: 0.003
+      refresh: 10
+      factor_decay: 0.95
+      factor_samples: 48
   ppo:
-    algo: {steps: 64, rate: 1.0e-3, epochs: 2, minibatch: 128, entropy_weight: 0.001}
+    algo: {steps: 32, rate: 1.5e-3, epochs: 2, minibatch: 128, trace: 0.9, entropy_weight: 0.001}
+    expert: {weight: 2}

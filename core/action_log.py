@@ -1,9 +1,9 @@
 """A demonstration of a deterministic emulator: its settings, and a seed and actions for each game."""
 
 from collections.abc import Callable, Iterator
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from mentee.core.rollout import Rollout
 from mentee.core.settings import EnvSettings, Section, Whole
@@ -17,6 +17,15 @@ class LoggedGame(Section):
     score: float
     actions: Annotated[list[int] | list[list[float]], Field(min_length=1)]  # on the environment's own scale
     corrections: dict[Whole, int] = {}  # by step: what the expert would have done, where another action was played
+
+    @model_validator(mode="after")
+    def _corrections_fit(self) -> Self:
+        if self.corrections and (isinstance(self.actions[0], list) or max(self.corrections) >= len(self.actions)):
+            raise ValueError("corrections are for discrete actions, at steps that the game has, counted from 0")
+        return self
+
+    def taught_actions(self) -> list[Any]:
+        return [self.corrections.get(step, action) for step, action in enumerate(self.actions)]
 
 
 class ActionLog(Section):

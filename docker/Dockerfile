@@ -1,5 +1,5 @@
 # From the repository's root:
-#   docker build -f docker/Dockerfile -t mentee:cpu .
+#   docker build -f docker/Dockerfile --build-arg TORCH_INDEX=URL -t mentee:cpu .
 #   docker build -f docker/Dockerfile --build-arg BUILD=cuda -t mentee:cuda .
 # Every node of a cluster needs the same Python and Ray, so the two differ in PyTorch's build alone.
 ARG BUILD=cpu
@@ -16,7 +16,9 @@ RUN python3 -m venv /usr/local \
 ENV PIP_NO_CACHE_DIR=1 RAY_USAGE_STATS_ENABLED=0
 
 FROM system AS torch-cpu
-RUN pip install torch==2.13.0 --index-url https://download.pytorch.org/whl/cpu
+# Give the index that PyTorch's install page names for CPU builds. The default build works too, and is gigabytes larger.
+ARG TORCH_INDEX
+RUN pip install torch==2.13.0 ${TORCH_INDEX:+--index-url "$TORCH_INDEX"}
 
 # This build brings its CUDA libraries. The driver comes from the host, through NVIDIA's container toolkit.
 FROM system AS torch-cuda

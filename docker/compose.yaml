@@ -17,7 +17,7 @@ x-node: &node
 services:
   head:
     <<: *node
-    build: {context: .., dockerfile: docker/Dockerfile}
+    build: {context: .., dockerfile: docker/Dockerfile, args: [TORCH_INDEX]}
     command: ray start --block --head --dashboard-host=0.0.0.0 --num-cpus=1 --object-store-memory=1000000000
     environment:
       RAY_AUTH_MODE: token

@@ -1,6 +1,7 @@
 """Loads a run's demonstrations, and serves the `demos` commands."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,7 @@ def load_demonstrations(config: Config, spaces: Spaces, off_policy: bool) -> lis
     """One chunk for each game. Only one game at a time is held uncompressed."""
     chunks = []
     for source in config.expert.demos:
-        for game in _games(source, config, spaces):
+        for game in _games(source, config, spaces, corrected=not off_policy):
             if objection := _objection(game, config, off_policy):
                 raise MenteeError(f"expert.demos: a game in {source} {objection}.")
             chunks.append(pack(game))
@@ -59,9 +60,11 @@ def generate_file(config: Config, spaces: Spaces, path: Path) -> ActionLog:
     playing = [name for name, (playable, _) in GENERATORS.items() if config.env.id.startswith(playable)]
     if not playing:
         raise MenteeError(f"No generator plays {config.env.id}. There are {', '.join(GENERATORS)}.")
-    logged, rollouts = zip(*generate(playing[0], config.env, config.expert.episodes, config.seed), strict=True)
+    if not (as_log := path.suffix.lower() == ".json"):
+        # Plain arrays have no place for corrections, without which a detour would be imitated.
+        config = config.model_copy(update={"expert": config.expert.model_copy(update={"detours": 0})})
+    logged, rollouts = zip(*generate(playing[0], config), strict=True)
     log = ActionLog(env=config.env, games=list(logged))
-    as_log = path.suffix.lower() == ".json"
     write_atomically(path, log.model_dump_json().encode() if as_log else npz_bytes(rollouts, config.env, spaces))
     return log
 
@@ -74,16 +77,13 @@ def _environment(recipe: str) -> Description:
     return Description(config.env, blueprint.spaces, None)
 
 
-def _games(source: str, config: Config, spaces: Spaces) -> Iterator[Rollout]:
+def _games(source: str, config: Config, spaces: Spaces, corrected: bool) -> Iterator[Rollout]:
     path = Path(source)
     if source in GENERATORS:
-        yield from (
-            game.rollout
-            for game in generate(source, config.env, config.expert.episodes, config.seed, config.expert.detours)
-        )
+        yield from (game.rollout for game in generate(source, config, corrected))
     elif path.exists():
         for file in find_files(path):
-            yield from read_games(file, config.env, spaces, render)
+            yield from read_games(file, config.env, spaces, partial(render, corrected=corrected))
     else:
         hint = nearest(path.name, [*GENERATORS, *(file.name for file in path.parent.glob("*"))])
         if "," in source or not hint:

@@ -191,12 +191,31 @@ def test_a_generator_and_its_files_give_the_same_games(recipe, generator):
     for name in ("demos.json", "demos.npz"):
         generate_file(*resolved(recipe, "expert.episodes=2"), Path(name))
     assert_same(games(recipe, "demos.json"), direct)
-    for found, expected in zip(games(recipe, "demos.npz"), direct, strict=True):
+    without_detours = games(recipe, generator, "expert.episodes=2", "expert.detours=0")
+    for found, expected in zip(games(recipe, "demos.npz"), without_detours, strict=True):
         np.testing.assert_array_equal(found.actions, expected.actions)
         for name, frames in expected.observations.items():
             np.testing.assert_array_equal(found.observations[name][:-1], frames[:-1])
     with pytest.raises(MenteeError, match="exists already"):
         generate_file(*resolved(recipe), Path("demos.json"))
+
+
+@pytest.mark.parametrize("source", ["mountain-car-script", "demos.json"])
+def test_detours_are_imitated_as_corrected_and_replayed_as_played(source):
+    settings = {"expert.demos": source, "expert.episodes": 1, "expert.detours": 0.02}
+    config, spaces = resolved("MountainCar-v0", settings)
+    (logged_game,) = generate_file(config, spaces, Path("demos.json")).games
+    imitated, replayed = (unpack(*load_demonstrations(config, spaces, off_policy)) for off_policy in (False, True))
+    velocities = imitated.observations[VECTOR][:-1, 0, 1]
+    assert imitated.actions[:, 0].tolist() == np.where(velocities > 0, 2, 0).tolist()
+    assert replayed.actions[:, 0].tolist() == logged_game.actions != imitated.actions[:, 0].tolist()
+
+
+@pytest.mark.parametrize(("corrections", "cause"), [({"3": 0}, "counted from 0"), ({"1": 7}, "action 7")])
+def test_corrections_that_do_not_fit_are_refused(corrections, cause):
+    game = {"seed": 0, "score": 3, "actions": [0, 1, 0], "corrections": corrections}
+    with pytest.raises(MenteeError, match=cause):
+        games("CartPole-v1", str(logged({"env": {"id": "CartPole-v1"}, "games": [game]})))
 
 
 def test_the_commands_generate_a_log_and_say_what_it_fits(cli):
