@@ -26,6 +26,7 @@ class Orders:
                 f"A run named {run} is training on this cluster now. Stop it with `mentee stop {run} --address ...`, "
                 "or choose a --run-dir with another name."
             ) from None
+        self._left: Any = None
         # A standing call, so that an order is already here when a stretch of training ends.
         self._next_order = self._control.next_order.remote()
 
@@ -41,7 +42,9 @@ class Orders:
                 except MenteeError as refusal:
                     refusals[number] = str(refusal)
             self._next_order = self._control.next_order.remote()
-        self._control.leave.remote(status, refusals)
+        # Statuses must not pile up before an actor that is still starting.
+        if refusals or not self._left or ray.wait([self._left], timeout=0)[0]:
+            self._left = self._control.leave.remote(status, refusals)
 
     def close(self) -> None:
         ray.kill(self._control)
