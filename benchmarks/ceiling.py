@@ -15,7 +15,7 @@ from torch import nn
 
 from benchmarks.jobs import PONG_ENVS, PONG_EPOCHS, PONG_MINIBATCH
 from mentee.actors.catalogue import describe, make_emulator
-from mentee.core.devices import CPU, has_fast_bfloat16, usable_cores
+from mentee.core.devices import CPU, has_fast_bfloat16, keep_freed_memory, usable_cores
 from mentee.core.settings import EnvSettings
 
 
@@ -39,6 +39,7 @@ def emulation_cost(seconds: float) -> float:
 def network_costs(dtype: torch.dtype) -> tuple[float, float]:
     """Core-seconds for each sample: of inference, and of a forward and backward pass."""
     torch.set_num_threads(1)
+    keep_freed_memory()
     network = nn.Sequential()
     for shape in ((4, 32, 8, 4), (32, 64, 4, 2), (64, 64, 3, 1)):
         network.extend([nn.Conv2d(*shape), nn.ReLU(True)])

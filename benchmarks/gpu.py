@@ -3,7 +3,6 @@
 import argparse
 import importlib.util
 import json
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -16,7 +15,7 @@ from benchmarks.jobs import JOBS, RateJob
 from benchmarks.rates import timed_run
 
 ON_GPU = "learner.device=cuda stop.score=null"
-SEEDS = range(3)
+SEEDS = range(2)
 
 
 def output_of(module: str, *arguments: str) -> str:
@@ -33,21 +32,18 @@ def throughput() -> Iterator[str]:
     limit = json.loads(output_of("benchmarks.ceiling", "--emulation", "--json"))["steps_per_second"]
     yield f"Emulation alone, on every core: {limit:,.0f} steps/s"
     for name in ("ppo", "acktr"):
-        rate = timed_run(f"pong-gpu algo.name={name} {ON_GPU} stop.seconds=16").rate()
+        rate = timed_run(f"pong-gpu algo.name={name} {ON_GPU} stop.seconds=12").rate()
         yield f"pong-gpu, {name}: {rate:,.0f} steps/s, {rate / limit:.0%} of emulation alone"
 
 
 def pong() -> Iterator[str]:
-    seconds = []
     for seed in SEEDS:
-        run = timed_run(f"pong-gpu learner.device=cuda seed={seed} stop.seconds=120")
+        run = timed_run(f"pong-gpu learner.device=cuda seed={seed} stop.seconds=90")
         summary = run.summary
-        seconds.append(summary["seconds"] if summary["reason"] == "score" else float("inf"))
         yield (
             f"pong-gpu, seed {seed}: {summary['score']:.1f} after {summary['steps']:,} steps, "
             f"{summary['seconds']:.1f} s of training, {run.wall_seconds:.1f} s in all"
         )
-    yield f"Median training time to 18: {statistics.median(seconds):.1f} s"
 
 
 def same_work() -> Iterator[str]:

@@ -18,7 +18,7 @@ class Trial(NamedTuple):
 class Outcome(NamedTuple):
     trial: Trial
     summary: dict[str, Any]
-    mean: float
+    scores: list[float]
 
 
 def run_trials(trials: Iterable[Trial], processes: int) -> Iterator[Outcome]:
@@ -34,4 +34,4 @@ def run_trial(trial: Trial) -> Outcome:
     with tempfile.TemporaryDirectory() as folder:
         run = mentee.train(trial.recipe, *settings, run_dir=folder + "/run", quiet=True)
         evaluation = mentee.evaluate(run, episodes=trial.episodes)
-    return Outcome(trial, run.summary, evaluation["mean"])
+    return Outcome(trial, run.summary, evaluation["scores"])

@@ -22,7 +22,7 @@ class Row(NamedTuple):
     settings: str
     stop: str = ""
     reference: str = ""  # score (steps), from rl-baselines3-zoo, or rl-baselines-zoo for ACKTR
-    episodes: int = 100
+    failing_score: float | None = None  # if given, the figure is the share of episodes that score more
 
 
 def rows(recipe: str, algorithms: list[str], stop: str, **references: str) -> list[Row]:
@@ -32,16 +32,17 @@ def rows(recipe: str, algorithms: list[str], stop: str, **references: str) -> li
 _CARTPOLE = {"a2c": "500 (500k)", "acktr": "488 (1M)", "trpo": "500 (100k)", "ppo": "500 (100k)"}
 _ACROBOT = {"a2c": "-83 (500k)", "acktr": "-91 (500k)", "trpo": "-83 (100k)", "ppo": "-74 (1M)"}
 _PENDULUM = {"acktr": "-214 (2M)", "trpo": "-175 (100k)", "ppo": "-172 (100k)", "sac": "-157 (20k)"}
+_CARTPOLE_MARK = "stop.score=495 stop.window=32"
 _PENDULUM_MARK = "stop.score=-180 stop.window=32"
+# The default SAC takes about an hour of one core over this budget.
+_SMALL_SAC = "network.hidden=[128,128] network.normalise=true algo.batch=128 algo.updates_per_step=0.5"
 _HOPPER_MARK = "stop.score=2300 stop.window=20"
 
 TABLES = {
-    "cartpole": rows(
-        "CartPole-v1",
-        ["reinforce", *ON_POLICY, *OFF_POLICY],
-        "stop.steps=5e5 stop.score=495 stop.window=32",
-        **_CARTPOLE,
-    ),
+    "cartpole": [
+        *rows("CartPole-v1", ["reinforce", *ON_POLICY], f"stop.steps=5e5 {_CARTPOLE_MARK}", **_CARTPOLE),
+        *rows("CartPole-v1", OFF_POLICY, f"stop.steps=2e5 {_CARTPOLE_MARK}"),
+    ],
     "acrobot": rows("Acrobot-v1", ON_POLICY, "stop.steps=5e5 stop.score=-92", **_ACROBOT),
     "pendulum": [
         *rows("Pendulum-v1", ["sac"], "stop.steps=2e4 stop.score=-180 stop.window=16", **_PENDULUM),
@@ -49,29 +50,32 @@ TABLES = {
     ],
     "hopper": [
         *rows("Hopper-v5", ["ppo"], f"stop.steps=1e6 {_HOPPER_MARK}", ppo="2,410 (1M)"),
-        *rows("Hopper-v5", ["sac"], f"stop.steps=4e5 {_HOPPER_MARK}", sac="2,326 (1M)"),
+        Row("Hopper-v5", f"algo.name=sac {_SMALL_SAC}", f"stop.steps=4e5 {_HOPPER_MARK}", "2,326 (1M)"),
     ],
     "mountain-car": [
-        Row(recipe, settings)
-        for recipe in ("mountain-car-sac", "mountain-car-pcl")
+        Row(recipe, settings, failing_score=failing_score)
+        for recipe, failing_score in (("mountain-car-sac", 0), ("mountain-car-pcl", -200))
         for settings in ("", "expert.demos=[]")
     ],
     "my-way-home": [
-        Row("my-way-home", settings)
+        Row("my-way-home", settings, "stop.score=null")
         for settings in (
             "expert.advantage=critic",
             "expert.advantage=reward",
             "expert.advantage=simple",
             "expert.demos=[]",
             "expert.demos=[] env.start=null",
-            "algo.name=bc expert.advantage=simple",
+            "algo.name=bc",
         )
     ],
 }
 
 
 def line(row: Row, outcomes: list[Outcome]) -> str:
-    means = [outcome.mean for outcome in outcomes]
+    means = [
+        statistics.fmean(score if row.failing_score is None else score > row.failing_score for score in outcome.scores)
+        for outcome in outcomes
+    ]
     steps = statistics.median(outcome.summary["steps"] for outcome in outcomes)
     settings = f"`{row.settings}`" if row.settings else ""
     cells = [row.recipe, settings, f"{statistics.median(means):.4g}", f"{min(means):.4g} to {max(means):.4g}"]
@@ -81,9 +85,7 @@ def line(row: Row, outcomes: list[Outcome]) -> str:
 def table(chosen: list[Row], seeds: int, settings: str, processes: int) -> Iterator[str]:
     yield "| Task | Settings | Score | Range | Steps | Reference (steps) |\n|---|---|---|---|---|---|"
     trials = (
-        Trial(row.recipe, f"{row.settings} {row.stop} {settings}", seed, row.episodes)
-        for row in chosen
-        for seed in range(seeds)
+        Trial(row.recipe, f"{row.settings} {row.stop} {settings}", seed) for row in chosen for seed in range(seeds)
     )
     outcomes = run_trials(trials, processes)
     for row in chosen:

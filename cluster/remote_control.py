@@ -1,6 +1,5 @@
 """A user's side of the control actor: reaches a live run from another terminal or machine."""
 
-import logging
 import os
 import sys
 from collections.abc import Iterator
@@ -8,6 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from time import monotonic, sleep
 from typing import Any
 
+from mentee.cluster.connection import connect
 from mentee.cluster.control import NAME
 from mentee.core.errors import MenteeError
 
@@ -61,10 +61,7 @@ def remote_control(run: str, address: str, token: str | None = None) -> Iterator
 
     with ExitStack() as stack:
         if not ray.is_initialized():
-            try:
-                ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
-            except ConnectionError as error:
-                raise MenteeError(f"Cannot join the Ray cluster at {address}. Check --address. ({error})") from None
+            connect(address, log_to_driver=False)
             stack.callback(ray.shutdown)
         try:
             actor = ray.get_actor(NAME, namespace=run)

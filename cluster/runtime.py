@@ -22,6 +22,7 @@ from mentee.cluster.control import ACCESS_FILE
 from mentee.cluster.plan import Plan, check_memory, lay_out
 from mentee.cluster.shipping import job_brought_its_code, stage
 from mentee.core.devices import usable_cores
+from mentee.core.errors import MenteeError
 from mentee.core.files import write_atomically
 from mentee.core.janitor import Janitor
 
@@ -92,7 +93,10 @@ def _private(plan: Plan) -> Iterator[None]:
         stack.callback(ray.shutdown)
         # Packages installed with `pip install --user` are found through the home folder.
         with _environment({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}):
-            context = ray.init("local", **options)
+            try:
+                context = ray.init("local", **options)
+            except Exception as error:  # Ray raises a bare Exception when its processes start too slowly.
+                raise MenteeError(f"Ray did not start. Try again, or use actors.count=0. ({error})") from None
         # Only now: a start that fails or is interrupted leaves processes that have yet to look for the file.
         tidying.callback(shutil.rmtree, home, ignore_errors=True)
         # Were this process killed, Ray's agents would stay for a minute, trying to tell a head that has died with it.

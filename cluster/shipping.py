@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
-import mentee
 from mentee.actors import catalogue
 from mentee.core.errors import MenteeError
 
@@ -24,7 +23,7 @@ def job_brought_its_code() -> bool:
 
 def stage(env_id: str, folder: Path) -> list[Path]:
     """Copy it all into `folder`, and return the modules and packages there. Mentee comes first."""
-    package = Path(mentee.__file__).parent
+    package = Path(__file__).parents[1]
     files = {file.relative_to(package.parent): file for file in _package_files(package)} | users_files(env_id)
     if sum(file.stat().st_size for file in files.values()) > _LARGEST_UPLOAD_BYTES:
         largest = max(files.values(), key=lambda file: file.stat().st_size)

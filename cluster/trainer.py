@@ -10,6 +10,7 @@ from mentee.actors.batched_inference import InferenceServer
 from mentee.cluster import logbook
 from mentee.cluster.pipeline import Crew, Pipeline
 from mentee.cluster.plan import Layout, policy_lag
+from mentee.core.devices import keep_freed_memory
 from mentee.core.errors import MenteeError
 from mentee.core.messages import Harvest, Weights
 from mentee.core.policy import Blueprint
@@ -135,6 +136,7 @@ def _configure_torch(threads: int, seed: int) -> None:
     torch.manual_seed(seed)
     # Adam's moments decay into denormal numbers, on which a CPU is many times slower.
     torch.set_flush_denormal(True)
+    keep_freed_memory()
 
 
 def _restore(algorithm: torch.nn.Module, state: Arrays) -> None:

@@ -7,4 +7,4 @@ expert:
   demos: mountain-car-script
   episodes: 10
 stop:
-  steps: 100000
+  steps: 60000

@@ -10,7 +10,7 @@ expert:
   demos: mountain-car-script
   episodes: 10
 stop:
-  steps: 20000
+  steps: 10000
 algorithms:
   sac:
     algo: {layer_norm: true, entropy_in_target: false, horizon: 5, updates_per_step: 0.5}

@@ -13,10 +13,12 @@ network:
 algo:
   name: acktr
   rewards: raw
+  anneal: true
 expert:
   demos: my-way-home-planner
   episodes: 14
   detours: 0.1
+  weight: 0.15
   smoothing: 0.1
   batch: 128
 stop:
@@ -35,5 +37,5 @@ algorithms:
       factor_decay: 0.95
       factor_samples: 48
   ppo:
-    algo: {steps: 32, rate: 1.5e-3, epochs: 2, minibatch: 128, trace: 0.9, entropy_weight: 0.001}
-    expert: {weight: 2}
+    # Standardised, the noise among successes would weigh as much as the rare failure.
+    algo: {steps: 32, rate: 3.0e-3, epochs: 3, minibatch: 128, standardise: false, entropy_weight: 0.001}

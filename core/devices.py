@@ -1,6 +1,8 @@
 """What the hardware can do, and how data reaches it."""
 
+import ctypes
 import os
+import platform
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +11,7 @@ import torch
 from torch import Tensor
 
 CPU = torch.device("cpu")
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def usable_cores() -> int:
@@ -22,6 +25,14 @@ def free_memory(device: torch.device = CPU) -> int:
     limit = container_limit.read_text().strip() if container_limit.exists() else "max"
     available = psutil.virtual_memory().available
     return available if limit == "max" else min(available, int(limit))
+
+
+def keep_freed_memory() -> None:
+    """By default glibc hands each update's tensors back to the kernel, and the next update faults them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)  # the most that it takes
+        libc.mallopt(_M_TRIM_THRESHOLD, 256 * 2**20)
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:

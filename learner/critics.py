@@ -19,8 +19,19 @@ class _StackedLinear(nn.Module):
         self.bias = nn.Parameter(torch.empty(members, 1, fan_out).uniform_(-bound, bound))
 
     def forward(self, inputs: Tensor, members: Tensor | None) -> Tensor:
-        weight, bias = (self.weight, self.bias) if members is None else (self.weight[members], self.bias[members])
+        weight, bias = self._of(members)
         return torch.baddbmm(bias.to(inputs.dtype), inputs.expand(len(weight), -1, -1), weight.to(inputs.dtype))
+
+    def precisely(self, inputs: Tensor, members: Tensor | None) -> Tensor:
+        """Summed in the weights' own precision, whatever the inputs' is."""
+        if self.weight.shape[-1] > 1:
+            return self(inputs.to(self.weight.dtype), members)
+        # A batched product with one column is several times slower than this.
+        weight, bias = self._of(members)
+        return (inputs * weight.mT.to(inputs.dtype)).sum(-1, keepdim=True, dtype=weight.dtype) + bias
+
+    def _of(self, members: Tensor | None) -> tuple[Tensor, Tensor]:
+        return (self.weight, self.bias) if members is None else (self.weight[members], self.bias[members])
 
 
 class Critics(nn.Module):
@@ -47,4 +58,4 @@ class Critics(nn.Module):
             if self._layer_norm:
                 hidden = nn.functional.layer_norm(hidden, hidden.shape[-1:])
             hidden = hidden.relu_()
-        return self.head(hidden.to(self.head.weight.dtype), members)
+        return self.head.precisely(hidden, members)

@@ -27,7 +27,8 @@ class Countdown(gymnasium.Env):
         assert self._steps < self._length, "stepped after the end"
         self._steps += 1
         over = bool(self._steps == self._length)
-        return self._observe(), self._reward(action), over and not self._cut, over and self._cut, {}
+        reward = self._reward(action)  # before the next observation, on which it must not depend
+        return self._observe(), reward, over and not self._cut, over and self._cut, {}
 
     def _observe(self):
         return np.array([self._episode, self._steps], np.float32)

@@ -21,6 +21,7 @@ MENTEE_SETTINGS = {
     ],
     "sac": [
         "algo.name=sac",
+        "algo.horizon=1",
         f"network.hidden=[{','.join(map(str, jobs.SAC_HIDDEN))}]",
         f"algo.batch={jobs.SAC_BATCH}",
         "algo.updates_per_step=1",

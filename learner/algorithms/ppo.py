@@ -32,6 +32,8 @@ class PPOSettings(AdvantageSettings):
     """The weight of the value's squared error."""
     entropy_weight: Weight = 0.0
     """The weight of the entropy bonus."""
+    standardise: bool = True
+    """Give each minibatch's advantages mean 0 and deviation 1."""
     max_norm: Positive = 0.5
     """The limit on the gradient's norm."""
 
@@ -82,7 +84,7 @@ class PPO(Algorithm[PPOSettings]):
         settings = self.settings
         distribution, values = self.evaluate(states)
         ratios = (distribution.log_prob(recorded.actions) - recorded.log_probs).exp()
-        advantages = standardise(recorded.advantages)
+        advantages = standardise(recorded.advantages) if settings.standardise else recorded.advantages
         if recorded.distribution is None:
             policy_term = clipped_surrogate_loss(ratios, advantages, settings.clip)
         else:

@@ -66,6 +66,13 @@ class SAC(OffPolicy[SACSettings]):
             "algo.steps": 4,
             "algo.rate": 1e-3,
         },
+        "continuous": {
+            "env.count": 4,
+            "algo.steps": 8,
+            "algo.warm_up": 500,
+            "algo.horizon": 3,
+            "algo.target_rate": 0.01,
+        },
         "discrete": {
             "network.hidden": [64, 64],
             "network.normalise": True,

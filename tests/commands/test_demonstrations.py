@@ -238,7 +238,7 @@ def test_a_demonstration_from_other_settings_is_converted_exactly_or_refused(nam
     if name.endswith(".json"):
         assert_same(games("my-way-home", name, *larger), games("my-way-home", "my-way-home-planner", *larger))
     else:
-        with pytest.raises(MenteeError, match=r"\(45, 60, 1\), but the environment's have \(60, 80, 1\)"):
+        with pytest.raises(MenteeError, match=r"\(30, 40, 1\), but the environment's have \(60, 80, 1\)"):
             games("my-way-home", name, *larger)
 
 

@@ -18,7 +18,7 @@ from mentee.cluster.control import ACCESS_FILE
 from mentee.cluster.replay_service import EMBEDDED_NOTICE
 from tests.conftest import ROOT
 
-MAIN_JOB = ["my-way-home", "expert.episodes=1", "env.count=2"]
+MAIN_JOB = ["my-way-home", "algo.steps=20", "expert.episodes=1", "env.count=2"]
 
 
 @pytest.fixture(scope="module")

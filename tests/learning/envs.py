@@ -44,4 +44,4 @@ class Lock(gymnasium.Env):
 
 
 gymnasium.register("Steer-v0", Steer, max_episode_steps=20)
-gymnasium.register("Lock-v0", Lock)
+gymnasium.register("CodeLock-v0", Lock)

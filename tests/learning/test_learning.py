@@ -47,7 +47,7 @@ def test_it_learns_continuous_actions(score_after, algorithm):
 def test_it_learns_from_pixels(score_after, algorithm):
     """Guessing scores 2.5 of 5."""
     small = ["network.convolutions=[[8,6,6]]", "replay.capacity=10000", *["algo.warm_up=200"] * (algorithm == "sac")]
-    assert score_after("tests.envs:Lamp-v0", algorithm, 4.7, *small, steps=30_000) > 4.2
+    assert score_after("tests.envs:Lamp-v0", algorithm, 4.7, *small, steps=10_000) > 4.2
 
 
 @pytest.mark.parametrize("algorithm", [*LEARNERS, "bc"])
@@ -62,10 +62,10 @@ def test_one_demonstration_opens_the_lock(score_after, algorithm, tmp_path):
         truncations=np.zeros_like(last),
     )
     assert (
-        score_after("tests.learning.envs:Lock-v0", algorithm, 0.95, f"expert.demos={demonstration}", steps=20_000)
+        score_after("tests.learning.envs:CodeLock-v0", algorithm, 0.95, f"expert.demos={demonstration}", steps=20_000)
         > 0.75
     )
 
 
 def test_the_lock_stays_shut_without_one(score_after):
-    assert score_after("tests.learning.envs:Lock-v0", "ppo", 0.95, steps=20_000) == 0
+    assert score_after("tests.learning.envs:CodeLock-v0", "ppo", 0.95, steps=20_000) == 0
