@@ -71,8 +71,8 @@ class TimedSAC(SAC):
 
 def sampling_and_update_seconds(updates: int) -> tuple[float, float]:
     """For one update, on one thread, from a full cache of a million steps. Medians over rounds."""
-    # Long rollouts fill the cache sooner. As by default, 32 updates follow each.
-    algo = {"name": "sac", "batch": 256, "steps": 250, "updates_per_step": 32 / 2000}
+    # Long rollouts fill the cache sooner. As by default, 16 updates follow each.
+    algo = {"name": "sac", "batch": 256, "horizon": 1, "steps": 250, "updates_per_step": 16 / 1000}
     resolved = resolve({"env": {"id": "Pendulum-v1"}, "algo": algo, "network": {"hidden": [256, 256]}}, {})
     (config, blueprint), rng = resolved, np.random.default_rng(0)
     cache = ReplayCache(MILLION, blueprint.spaces, config.algo, CPU, rng)

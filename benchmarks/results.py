@@ -34,8 +34,6 @@ _ACROBOT = {"a2c": "-83 (500k)", "acktr": "-91 (500k)", "trpo": "-83 (100k)", "p
 _PENDULUM = {"acktr": "-214 (2M)", "trpo": "-175 (100k)", "ppo": "-172 (100k)", "sac": "-157 (20k)"}
 _CARTPOLE_MARK = "stop.score=495 stop.window=32"
 _PENDULUM_MARK = "stop.score=-180 stop.window=32"
-# The default SAC takes about an hour of one core over this budget.
-_SMALL_SAC = "network.hidden=[128,128] network.normalise=true algo.batch=128 algo.updates_per_step=0.5"
 _HOPPER_MARK = "stop.score=2300 stop.window=20"
 
 TABLES = {
@@ -50,7 +48,7 @@ TABLES = {
     ],
     "hopper": [
         *rows("Hopper-v5", ["ppo"], f"stop.steps=1e6 {_HOPPER_MARK}", ppo="2,410 (1M)"),
-        Row("Hopper-v5", f"algo.name=sac {_SMALL_SAC}", f"stop.steps=4e5 {_HOPPER_MARK}", "2,326 (1M)"),
+        *rows("Hopper-v5", ["sac"], f"stop.steps=4e5 {_HOPPER_MARK}", sac="2,326 (1M)"),
     ],
     "mountain-car": [
         Row(recipe, settings, failing_score=failing_score)

@@ -3,7 +3,6 @@ env:
   id: MountainCarContinuous-v0
 network:
   hidden: [64, 64]
-  normalise: true
 algo:
   name: sac
 expert:
@@ -13,4 +12,4 @@ stop:
   steps: 10000
 algorithms:
   sac:
-    algo: {layer_norm: true, entropy_in_target: false, horizon: 5, updates_per_step: 0.5}
+    algo: {layer_norm: true, entropy_in_target: false, horizon: 5}

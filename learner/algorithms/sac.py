@@ -58,33 +58,24 @@ class Choices(NamedTuple):
 class SAC(OffPolicy[SACSettings]):
     Settings = SACSettings
     defaults = {
-        None: {
-            "expert.weight": 0,
-            "network.hidden": [256, 256],
-            "network.activation": "relu",
-            "network.normalise": False,
-            "algo.steps": 4,
-            "algo.rate": 1e-3,
-        },
+        None: {"expert.weight": 0, "network.activation": "relu", "algo.batch": 128, "algo.horizon": 3},
         "continuous": {
             "env.count": 4,
+            "network.hidden": [128, 128],
             "algo.steps": 8,
+            "algo.rate": 1e-3,
+            "algo.updates_per_step": 0.5,
             "algo.warm_up": 500,
-            "algo.horizon": 3,
             "algo.target_rate": 0.01,
         },
         "discrete": {
-            "network.hidden": [64, 64],
-            "network.normalise": True,
             "algo.steps": 16,
             "algo.rate": 2e-3,
-            "algo.batch": 128,
             "algo.updates_per_step": 0.125,
             "algo.horizon": 8,
             "algo.target_rate": 0.02,
         },
         "pixels": {
-            "network.hidden": [512],
             "algo.steps": 32,
             "algo.rate": 3e-4,
             "algo.batch": 64,
