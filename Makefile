@@ -13,7 +13,7 @@ run: .venv/.installed
 	$(BIN)/mentee eval $(RUN)
 
 test: .venv/.with-dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 test-cluster: .venv/.with-dev .venv/.with-cluster-tests
 	$(BIN)/python -m pytest tests/cluster_full

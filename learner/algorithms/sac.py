@@ -76,6 +76,7 @@ class SAC(OffPolicy[SACSettings]):
             "algo.target_rate": 0.02,
         },
         "pixels": {
+            "network.hidden": [512],
             "algo.steps": 32,
             "algo.rate": 3e-4,
             "algo.batch": 64,
