@@ -16,6 +16,7 @@ class Timed(NamedTuple):
     rows: list[dict[str, Any]]
     summary: dict[str, Any]
     wall_seconds: float
+    scores: list[float]  # of the evaluation, which is not timed
 
     def rate(self, counter: str = "steps") -> float:
         """For each second, over the second half of the run."""
@@ -23,13 +24,16 @@ class Timed(NamedTuple):
         return float((last[counter] - first[counter]) / (last["seconds"] - first["seconds"]))
 
 
-def timed_run(arguments: str) -> Timed:
+def timed_run(arguments: str, episodes: int = 0) -> Timed:
     with tempfile.TemporaryDirectory() as scratch:
-        run, started = Path(scratch, "run"), time.perf_counter()
-        command = [sys.executable, "-m", "mentee", "train", *arguments.split(), "--run-dir", str(run)]
-        subprocess.run(
-            command, env=os.environ | offline_ray_variables(Path(scratch)), check=True, stdout=subprocess.PIPE
-        )
+        run, variables = Path(scratch, "run"), os.environ | offline_ray_variables(Path(scratch))
+
+        def mentee(*words: object) -> bytes:
+            return subprocess.check_output([sys.executable, "-m", "mentee", *map(str, words)], env=variables)
+
+        started = time.perf_counter()
+        mentee("train", *arguments.split(), "--run-dir", run)
         seconds = time.perf_counter() - started
+        scores = json.loads(mentee("eval", run, "--episodes", episodes, "--json"))["scores"] if episodes else []
         rows = list(map(json.loads, (run / "metrics.jsonl").read_text().splitlines()))
-        return Timed(rows, json.loads((run / "summary.json").read_text()), seconds)
+        return Timed(rows, json.loads((run / "summary.json").read_text()), seconds, scores)

@@ -5,6 +5,7 @@ then evaluated on episodes that it has not seen. Figures are medians over the se
 """
 
 import argparse
+import re
 import statistics
 from collections.abc import Iterator
 from itertools import islice
@@ -33,8 +34,6 @@ _CARTPOLE = {"a2c": "500 (500k)", "acktr": "488 (1M)", "trpo": "500 (100k)", "pp
 _ACROBOT = {"a2c": "-83 (500k)", "acktr": "-91 (500k)", "trpo": "-83 (100k)", "ppo": "-74 (1M)"}
 _PENDULUM = {"acktr": "-214 (2M)", "trpo": "-175 (100k)", "ppo": "-172 (100k)", "sac": "-157 (20k)"}
 _CARTPOLE_MARK = "stop.score=495 stop.window=32"
-_PENDULUM_MARK = "stop.score=-180 stop.window=32"
-_HOPPER_MARK = "stop.score=2300 stop.window=20"
 
 TABLES = {
     "cartpole": [
@@ -44,11 +43,12 @@ TABLES = {
     "acrobot": rows("Acrobot-v1", ON_POLICY, "stop.steps=5e5 stop.score=-92", **_ACROBOT),
     "pendulum": [
         *rows("Pendulum-v1", ["sac"], "stop.steps=2e4 stop.score=-180 stop.window=16", **_PENDULUM),
-        *rows("Pendulum-v1", ["ppo", "trpo", "acktr", "trust-pcl"], f"stop.steps=5e5 {_PENDULUM_MARK}", **_PENDULUM),
+        *rows("Pendulum-v1", ["ppo", "trpo", "acktr"], "stop.steps=5e5 stop.score=-190 stop.window=160", **_PENDULUM),
+        *rows("Pendulum-v1", ["trust-pcl"], "stop.steps=5e5 stop.score=-180 stop.window=32"),
     ],
     "hopper": [
-        *rows("Hopper-v5", ["ppo"], f"stop.steps=1e6 {_HOPPER_MARK}", ppo="2,410 (1M)"),
-        *rows("Hopper-v5", ["sac"], f"stop.steps=4e5 {_HOPPER_MARK}", sac="2,326 (1M)"),
+        *rows("Hopper-v5", ["ppo"], "stop.steps=1e6 stop.score=2500 stop.window=100", ppo="2,410 (1M)"),
+        *rows("Hopper-v5", ["sac"], "stop.steps=4e5 stop.score=2300 stop.window=20", sac="2,326 (1M)"),
     ],
     "mountain-car": [
         Row(recipe, settings, failing_score=failing_score)
@@ -93,12 +93,12 @@ def table(chosen: list[Row], seeds: int, settings: str, processes: int) -> Itera
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.results", description=__doc__)
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES), help="default: all")
-    parser.add_argument("--only", default="", metavar="TEXT", help="only the rows whose settings contain this")
+    parser.add_argument("--only", default="", metavar="PATTERN", help="only the rows whose settings match this")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--processes", type=int, default=usable_cores())
     parser.add_argument("--set", default="", metavar="SETTINGS", help="for every run, such as learner.device=cuda")
     options = parser.parse_args()
-    chosen = [row for name in options.tables for row in TABLES[name] if options.only in row.settings]
+    chosen = [row for name in options.tables for row in TABLES[name] if re.search(options.only, row.settings)]
     for text in table(chosen, options.seeds, options.set, options.processes):
         print(text, flush=True)
 

@@ -92,9 +92,10 @@ def path_consistency_loss(
 
 def trajectory_kl(returns: np.ndarray, penalty: float) -> float:
     """How far Trust-PCL's next policy moves, over whole episodes, under this relative entropy penalty."""
-    weights = np.exp((returns - returns.max()) / penalty)
-    weights = weights[weights > 0] / weights.sum()
-    return float((weights * np.log(len(returns) * weights)).sum())
+    # In logarithms, since a weight may round to zero.
+    logits = (returns - returns.max()) / penalty
+    log_weights = logits - np.logaddexp.reduce(logits)
+    return float(np.exp(log_weights) @ log_weights + math.log(len(returns)))
 
 
 def smallest_penalty(returns: np.ndarray, budget: float, floor: float, ceiling: float = 1000) -> float:
