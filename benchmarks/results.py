@@ -47,7 +47,12 @@ TABLES = {
         *rows("Pendulum-v1", ["trust-pcl"], "stop.steps=5e5 stop.score=-180 stop.window=32"),
     ],
     "hopper": [
-        *rows("Hopper-v5", ["ppo"], "stop.steps=1e6 stop.score=2500 stop.window=100", ppo="2,410 (1M)"),
+        Row(
+            "Hopper-v5",
+            "algo.name=ppo algo.anneal=true",
+            "stop.steps=1e6 stop.score=2500 stop.window=100",
+            "2,410 (1M)",
+        ),
         *rows("Hopper-v5", ["sac"], "stop.steps=4e5 stop.score=2300 stop.window=20", sac="2,326 (1M)"),
     ],
     "mountain-car": [
