@@ -49,14 +49,10 @@ def test_it_learns_continuous_actions(score_after, algorithm):
 @pytest.mark.parametrize("algorithm", ["acktr", "ppo", "sac", "pcl", "pcl algo.variant=unified", "trust-pcl"])
 def test_it_learns_from_pixels(score_after, algorithm):
     """Guessing scores 2.5 of 5."""
-    small = [
-        "network.convolutions=[[8,6,6]]",
-        "replay.capacity=10000",
-        "env.count=8",
-        "algo.steps=8",
-        "algo.gamma=0.5",
-        *["algo.warm_up=200"] * (algorithm == "sac"),
-    ]
+    # The defaults for images wait for more steps than this task needs.
+    sooner = ["env.count=8", "algo.steps=8", "algo.gamma=0.5"]
+    own = {"acktr": sooner, "ppo": sooner, "sac": ["algo.warm_up=200"]}.get(algorithm, [])
+    small = ["network.convolutions=[[8,6,6]]", "replay.capacity=10000", *own]
     assert score_after("tests.envs:Lamp-v0", algorithm, 4.7, *small, steps=10_000) > 4.2
 
 
