@@ -1,4 +1,4 @@
-"""Checks and measures the CUDA path, in about six minutes on one H100 with 16 cores. Needs Linux."""
+"""Checks and measures the CUDA path, in about eight minutes on one H100 with 16 cores. Needs Linux."""
 
 import argparse
 import importlib.util
