@@ -46,10 +46,8 @@ class Plan:
         start = replay[-1].end - sum(chunk.steps for chunk in replay) if replay else 0
         store.create(EXPERT)
         store.create(EXPERIENCE, self.config.replay.capacity, start)
-        for stream, chunks in ((EXPERT, self.demonstrations), (EXPERIENCE, replay)):
-            writer = Writer(store, stream)
-            for chunk in chunks:
-                writer.write(chunk)
+        Writer(store, EXPERT).write(*self.demonstrations)
+        Writer(store, EXPERIENCE).write(*replay)
 
 
 class Layout(NamedTuple):

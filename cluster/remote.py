@@ -59,8 +59,8 @@ class RemoteStore:
     def create(self, stream: str, capacity: int = 0, position: int = 0) -> None:
         fetch(self._service.create.remote(stream, capacity, position))
 
-    def append(self, stream: str, chunk: Chunk, writer: str, sequence: int) -> None:
-        fetch(self._service.append.remote(stream, chunk, writer, sequence))
+    def append(self, stream: str, chunks: list[Chunk], writer: str, sequence: int) -> None:
+        fetch(self._service.append.remote(stream, chunks, writer, sequence))
 
     def read(self, stream: str, after: int, limit: int) -> list[Chunk]:
         return fetch(self._service.read.remote(stream, after, limit))

@@ -28,10 +28,12 @@ _REQUIRE = f"if redis.call('EXISTS', KEYS[1], KEYS[2]) < 2 then return redis.err
 _RENEW = f"for _, key in ipairs(KEYS) do redis.call('EXPIRE', key, {_LEASE_SECONDS}) end"
 # Redis holds a script to maxmemory at its first write alone, and lets EXPIRE pass. So renewal must come last.
 _APPEND = f"""{_REQUIRE}
-local writer, sequence, steps = 'writer:' .. ARGV[1], tonumber(ARGV[2]), ARGV[3]
+local writer, sequence, last = 'writer:' .. ARGV[1], tonumber(ARGV[2]), 0
 if sequence <= tonumber(redis.call('HGET', KEYS[2], writer) or 0) then return end
-local last = redis.call('HINCRBY', KEYS[2], 'end', steps)
-redis.call('XADD', KEYS[1], string.format('%d-0', last), 'steps', steps, 'data', ARGV[4])
+for at = 3, #ARGV, 2 do
+    last = redis.call('HINCRBY', KEYS[2], 'end', ARGV[at])
+    redis.call('XADD', KEYS[1], string.format('%d-0', last), 'steps', ARGV[at], 'data', ARGV[at + 1])
+end
 redis.call('HSET', KEYS[2], writer, sequence)
 local capacity = tonumber(redis.call('HGET', KEYS[2], 'capacity'))
 if capacity > 0 and last > capacity then
@@ -70,9 +72,10 @@ class RedisStore:
             transaction.eval(_RENEW, 2, *keys)
             transaction.execute()
 
-    def append(self, stream: str, chunk: Chunk, writer: str, sequence: int) -> None:
+    def append(self, stream: str, chunks: list[Chunk], writer: str, sequence: int) -> None:
+        fields = (field for chunk in chunks for field in (chunk.steps, chunk.data))
         with self._explained():
-            self._client.eval(_APPEND, 2, *self._keys(stream), writer, sequence, chunk.steps, chunk.data)
+            self._client.eval(_APPEND, 2, *self._keys(stream), writer, sequence, *fields)
 
     def read(self, stream: str, after: int, limit: int) -> list[Chunk]:
         keys = self._keys(stream)

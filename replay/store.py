@@ -10,6 +10,8 @@ from mentee.replay.chunks import Chunk
 
 EXPERT = "expert"
 EXPERIENCE = "experience"
+# Small chunks share a call, up to this much.
+_PARCEL_BYTES = 2**18
 
 
 class StoreLost(MenteeError):
@@ -23,8 +25,8 @@ class ChunkStore(Protocol):
         A chunk is dropped once `capacity` steps have come after it. With a capacity of 0 none is.
         """
 
-    def append(self, stream: str, chunk: Chunk, writer: str, sequence: int) -> None:
-        """Each writer numbers its chunks upwards. A number that was seen before is a retry, and adds nothing."""
+    def append(self, stream: str, chunks: list[Chunk], writer: str, sequence: int) -> None:
+        """Each writer numbers its calls upwards. A number that was seen before is a retry, and adds nothing."""
 
     def read(self, stream: str, after: int, limit: int) -> list[Chunk]:
         """The oldest `limit` chunks whose `end` is past `after`."""
@@ -38,9 +40,15 @@ class Writer:
         self._name = uuid.uuid4().hex
         self._sequence = 0
 
-    def write(self, chunk: Chunk) -> None:
-        self._sequence += 1
-        self._store.append(self._stream, chunk, self._name, self._sequence)
+    def write(self, *chunks: Chunk) -> None:
+        parcel, size = [], 0
+        for number, chunk in enumerate(chunks, 1):
+            parcel.append(chunk)
+            size += len(chunk.data)
+            if size >= _PARCEL_BYTES or number == len(chunks):
+                self._sequence += 1
+                self._store.append(self._stream, parcel, self._name, self._sequence)
+                parcel, size = [], 0
 
 
 @dataclass
@@ -61,13 +69,14 @@ class EmbeddedStore:
     def create(self, stream: str, capacity: int = 0, position: int = 0) -> None:
         self._streams[stream] = _Stream(capacity, position)
 
-    def append(self, stream: str, chunk: Chunk, writer: str, sequence: int) -> None:
+    def append(self, stream: str, chunks: list[Chunk], writer: str, sequence: int) -> None:
         held = self._find(stream)
         if sequence <= held.sequences.get(writer, 0):
             return
         held.sequences[writer] = sequence
-        held.end += chunk.steps
-        held.chunks.append(chunk._replace(end=held.end))
+        for chunk in chunks:
+            held.end += chunk.steps
+            held.chunks.append(chunk._replace(end=held.end))
         if held.capacity:
             del held.chunks[: held.index_after(held.end - held.capacity)]
 

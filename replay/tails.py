@@ -1,6 +1,7 @@
 """Keep caches in step with their streams."""
 
 from collections.abc import Iterator
+from itertools import groupby
 
 from mentee.core.rollout import Rollout
 from mentee.replay.cache import ReplayCache
@@ -8,6 +9,7 @@ from mentee.replay.chunks import Chunk, unpack
 from mentee.replay.store import EXPERIENCE, EXPERT, ChunkStore
 
 _CHUNKS_PER_READ = 256
+_JOINS_PER_CACHE = 100
 
 
 class ExperienceTail:
@@ -21,8 +23,8 @@ class ExperienceTail:
         """Load all that the stream holds, of which a checkpoint has the first `saved_up_to` steps."""
         for chunks in self._new_chunks():
             self._unsaved += [chunk for chunk in chunks if chunk.end > saved_up_to]
-            for chunk in chunks:
-                self.cache.add(unpack(chunk))
+            for rollout in _joined(list(map(unpack, chunks)), self.cache.capacity // _JOINS_PER_CACHE):
+                self.cache.add(rollout)
 
     def pull(self) -> list[Rollout]:
         chunks: list[Chunk] = []
@@ -81,3 +83,10 @@ class ExpertTail:
         self._added += game.steps
         self._next_turn = self.cache.drawn + game.steps
         return game
+
+
+def _joined(rollouts: list[Rollout], most_steps: int) -> Iterator[Rollout]:
+    """Neighbours of one shape, side by side. Adding a small rollout to a cache costs as much as adding a large one."""
+    for (length, width), group in groupby(rollouts, key=lambda rollout: rollout.rewards.shape):
+        alike, count = list(group), max(1, most_steps // (length * width))
+        yield from (Rollout.side_by_side(alike[start : start + count]) for start in range(0, len(alike), count))

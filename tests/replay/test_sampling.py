@@ -6,6 +6,7 @@ from threading import Lock
 
 import numpy as np
 import pytest
+import torch
 from scipy.stats import chisquare
 
 from mentee.replay.chunks import pack
@@ -86,6 +87,19 @@ def test_only_unsaved_chunks_are_handed_over_and_no_more_than_the_capacity(store
         writer.write(pack(diary.play(8)))
         tail.pull()
     assert [chunk.end for chunk in tail.hand_over_unsaved()] == [72, 80, 88, 96, 104]
+
+
+def test_a_refilled_cache_draws_what_one_filled_chunk_by_chunk_does(store):
+    diary = Diary(stack=3)
+    rollouts = [diary.play(length, slots) for length in [4] * 20 + [3] * 9 for slots in ((0, 1), (2, 3))]
+    store.create(EXPERIENCE)
+    Writer(store, EXPERIENCE).write(*map(pack, rollouts))
+    tail, plain = ExperienceTail(store, diary.cache(5000)), diary.cache(5000)
+    tail.refill(saved_up_to=0)
+    for rollout in rollouts:
+        plain.add(rollout)
+    for draw in ("windows", "episodes"):
+        torch.testing.assert_close(getattr(tail.cache, draw)(500, 9), getattr(plain, draw)(500, 9), rtol=0, atol=0)
 
 
 def expert_tail(store, diary, lengths, capacity):

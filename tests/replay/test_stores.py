@@ -34,6 +34,13 @@ def test_chunks_come_back_in_order_from_any_position(store):
     assert [ends(store, EXPERIENCE, after) for after in (2, 3, 7, 8)] == [[3, 4, 8], [4, 8], [8], []]
 
 
+def test_many_chunks_written_at_once_stay_apart_and_in_order(store):
+    store.create(EXPERIENCE, capacity=190)
+    chunks = [Chunk(bytes([number]) * 10_000, 2, 2 * number) for number in range(1, 101)]
+    Writer(store, EXPERIENCE).write(*chunks)
+    assert store.read(EXPERIENCE, 0, 1000) == chunks[5:]
+
+
 def test_capacity_keeps_the_fewest_chunks_that_hold_the_newest_steps(store):
     store.create(EXPERIENCE, capacity=10)
     written = []
@@ -54,7 +61,7 @@ def test_the_expert_stream_is_never_trimmed(store):
 def test_a_retried_write_adds_nothing(store):
     store.create(EXPERIENCE)
     for writer, sequence in [("a", 1), ("a", 1), ("b", 1), ("a", 2), ("a", 1), ("b", 1), ("a", 10), ("a", 9)]:
-        store.append(EXPERIENCE, Chunk(f"{writer}{sequence}".encode(), 1), writer, sequence)
+        store.append(EXPERIENCE, [Chunk(f"{writer}{sequence}".encode(), 1)], writer, sequence)
     assert [chunk.data for chunk in store.read(EXPERIENCE, 0, 10)] == [b"a1", b"b1", b"a2", b"a10"]
 
 
