@@ -46,9 +46,9 @@ def network_costs(dtype: torch.dtype) -> tuple[float, float]:
     network.extend([nn.Flatten(), nn.Linear(3136, 512), nn.ReLU(True), nn.Linear(512, 7)])
     network.to(dtype).to(memory_format=torch.channels_last)
     frames = torch.rand(PONG_MINIBATCH, 4, 84, 84).to(dtype).contiguous(memory_format=torch.channels_last)
-    training = seconds_per_call(lambda: network(frames).sum().backward(), 1.5) / PONG_MINIBATCH
+    training = seconds_per_call(lambda: network(frames).sum().backward(), 5) / PONG_MINIBATCH
     with torch.inference_mode():
-        return seconds_per_call(lambda: network(frames[:PONG_ENVS]), 0.7) / PONG_ENVS, training
+        return seconds_per_call(lambda: network(frames[:PONG_ENVS]), 1) / PONG_ENVS, training
 
 
 def on_every_core(measure: Callable[..., object], argument: object) -> np.ndarray:
@@ -57,7 +57,7 @@ def on_every_core(measure: Callable[..., object], argument: object) -> np.ndarra
         return np.mean(pool.map(measure, [argument] * usable_cores(), chunksize=1), axis=0)
 
 
-def emulation_limit(seconds: float = 2) -> float:
+def emulation_limit(seconds: float = 3) -> float:
     return usable_cores() / float(on_every_core(emulation_cost, seconds))
 
 

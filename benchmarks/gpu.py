@@ -10,9 +10,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from benchmarks.comparison.contestants import MENTEE_SETTINGS
-from benchmarks.comparison.trial import rate_after_warm_up
 from benchmarks.jobs import JOBS, RateJob
-from benchmarks.rates import timed_run
+from benchmarks.rates import read_rows, steady_rate, timed_run
 
 ON_GPU = "learner.device=cuda stop.score=null"
 SEEDS = range(2)
@@ -51,13 +50,14 @@ def same_work() -> Iterator[str]:
     for name, start in (("pong", "pong"), ("sac", "Pendulum-v1 actors.count=0")):
         job = JOBS[name]
         assert isinstance(job, RateJob)
-        ours = timed_run(f"{start} {' '.join(MENTEE_SETTINGS[name])} {ON_GPU} stop.seconds=10").rate(job.counter)
+        rows = timed_run(f"{start} {' '.join(MENTEE_SETTINGS[name])} {ON_GPU} stop.seconds=10").rows
+        ours = steady_rate(rows, job.counter, job.warm_up)
         yield f"{job.title}: {ours:,.0f} {job.unit}"
         if importlib.util.find_spec("stable_baselines3"):
             with tempfile.TemporaryDirectory() as scratch:
                 run = Path(scratch, "run")
                 output_of("benchmarks.peers.run_sb3", name, "--seed", "0", "--run-dir", str(run))
-                theirs = rate_after_warm_up(job, run / "metrics.jsonl")
+                theirs = steady_rate(read_rows(run), job.counter, job.warm_up)
             yield f"  Stable-Baselines3: {theirs:,.0f} {job.unit}; Mentee is {ours / theirs:.1f} times as fast"
 
 

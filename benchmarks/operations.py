@@ -55,13 +55,17 @@ def evaluate_pong(games: int) -> Job:
     return command("eval", trained("pong", "env.count=8", "algo.steps=2", "stop.steps=1"), "--episodes", games)
 
 
-def load_frames(steps: int) -> Job:
+def write_pong_frames(path: Path, steps: int) -> Path:
     with make_emulator(describe(EnvSettings(id="PongNoFrameskip-v4")).settings) as pong:
         pong.reset(0)
         game = np.array([pong.step(0).observation["image"] for _ in range(500)])
     turn = np.arange(steps) % len(game)
-    np.savez_compressed("demos.npz", observations=game[turn], actions=turn % 6, dones=turn == len(game) - 1)
-    return start_with_demonstrations("pong", "demos.npz")
+    np.savez_compressed(path, observations=game[turn], actions=turn % 6, dones=turn == len(game) - 1)
+    return path
+
+
+def load_frames(steps: int) -> Job:
+    return start_with_demonstrations("pong", write_pong_frames(Path("demos.npz"), steps).name)
 
 
 def load_log(games: int) -> Job:

@@ -19,9 +19,24 @@ class Timed(NamedTuple):
     scores: list[float]  # of the evaluation, which is not timed
 
     def rate(self, counter: str = "steps") -> float:
-        """For each second, over the second half of the run."""
-        first, last = self.rows[(len(self.rows) - 1) // 2], self.rows[-1]
-        return float((last[counter] - first[counter]) / (last["seconds"] - first["seconds"]))
+        """Over the second half of the run."""
+        return steady_rate(self.rows, counter, warm_up=self.rows[(len(self.rows) - 1) // 2][counter])
+
+
+def read_rows(run: Path) -> list[dict[str, Any]]:
+    return list(map(json.loads, (run / "metrics.jsonl").read_text().splitlines()))
+
+
+def steady_rate(rows: list[dict[str, Any]], counter: str, warm_up: int) -> float:
+    """How fast the counter grew each second, once it had reached `warm_up`."""
+    first_seen: dict[int, float] = {}  # A closing row repeats the last count, later.
+    for row in rows:
+        if row[counter] >= warm_up:
+            first_seen.setdefault(row[counter], row["seconds"])
+    if len(first_seen) < 2:
+        raise ValueError("fewer than two rows of metrics after the warm-up")
+    first, last = min(first_seen), max(first_seen)
+    return (last - first) / (first_seen[last] - first_seen[first])
 
 
 def timed_run(arguments: str, episodes: int = 0) -> Timed:
@@ -35,5 +50,4 @@ def timed_run(arguments: str, episodes: int = 0) -> Timed:
         mentee("train", *arguments.split(), "--run-dir", run)
         seconds = time.perf_counter() - started
         scores = json.loads(mentee("eval", run, "--episodes", episodes, "--json"))["scores"] if episodes else []
-        rows = list(map(json.loads, (run / "metrics.jsonl").read_text().splitlines()))
-        return Timed(rows, json.loads((run / "summary.json").read_text()), seconds, scores)
+        return Timed(read_rows(run), json.loads((run / "summary.json").read_text()), seconds, scores)

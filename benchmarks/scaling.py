@@ -17,7 +17,7 @@ from benchmarks.offline import offline_ray_variables
 
 PAUSE = 0.01
 COUNTS = [32, 16, 8, 4, 2, 1]
-SLOTS, ROLLOUT = 128, 8
+SLOTS, ROLLOUT = 128, 16  # IMPALA's default rollout
 SECONDS = 8
 SETTINGS = ["algo.name=impala", f"env.count={SLOTS}", f"algo.steps={ROLLOUT}", "actors.lag=1", "stop.steps=1e9"]
 

@@ -12,6 +12,7 @@ from benchmarks.comparison.measure import STDERR, STDOUT, measure
 from benchmarks.comparison.results import Outcome, Run
 from benchmarks.jobs import Job, RateJob
 from benchmarks.offline import offline_ray_variables
+from benchmarks.rates import read_rows, steady_rate
 
 RUN_DIR = "run"
 
@@ -42,19 +43,8 @@ def _read_figure(contestant: Contestant, job: Job, folder: Path, wall_seconds: f
     if isinstance(contestant, Ceiling):
         return float(json.loads((folder / STDOUT).read_text())["steps_per_second"])
     if isinstance(job, RateJob):
-        return rate_after_warm_up(job, folder / RUN_DIR / "metrics.jsonl")
+        return steady_rate(read_rows(folder / RUN_DIR), job.counter, job.warm_up)
     summary = json.loads((folder / RUN_DIR / "summary.json").read_text())
     if summary["reason"] != "score":
         raise ValueError(f"stopped short of the score: {summary}")
     return wall_seconds
-
-
-def rate_after_warm_up(job: RateJob, metrics: Path) -> float:
-    first_seen: dict[int, float] = {}  # A closing row repeats the last count, later.
-    for row in map(json.loads, metrics.read_text().splitlines()):
-        if row[job.counter] >= job.warm_up:
-            first_seen.setdefault(row[job.counter], row["seconds"])
-    if len(first_seen) < 2:
-        raise ValueError("fewer than two rows of metrics after the warm-up")
-    first, last = min(first_seen), max(first_seen)
-    return (last - first) / (first_seen[last] - first_seen[first])
