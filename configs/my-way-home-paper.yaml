@@ -11,6 +11,7 @@ env:
 network:
   convolutions: [[32, 8, 4], [64, 4, 2], [64, 3, 1]]
   hidden: [512]
+  centre: false
 algo:
   name: acktr
   steps: 20

@@ -10,6 +10,7 @@ env:
 network:
   convolutions: [[16, 4, 2], [32, 4, 2], [16, 3, 1]]
   hidden: [128]
+  centre: false
 algo:
   name: acktr
   rewards: raw
@@ -38,4 +39,4 @@ algorithms:
       factor_samples: 48
   ppo:
     # Standardised, the noise among successes would weigh as much as the rare failure.
-    algo: {steps: 32, rate: 3.0e-3, epochs: 3, minibatch: 128, standardise: false, entropy_weight: 0.001}
+    algo: {steps: 32, rate: 3.0e-3, trace: 0.95, epochs: 3, minibatch: 128, standardise: false, entropy_weight: 0.001}

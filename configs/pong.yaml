@@ -14,4 +14,4 @@ stop:
   window: 20
 algorithms:
   ppo:
-    algo: {steps: 128, epochs: 4, minibatch: 256, rate: 5.0e-4, clip: 0.2}
+    algo: {steps: 128, epochs: 4, minibatch: 256, rate: 5.0e-4, clip: 0.2, trace: 0.95}

@@ -57,10 +57,24 @@ class ImageEncoder(nn.Module):
         self.layers.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.width = height * width * channels
 
-    def forward(self, frames: Tensor, dtype: torch.dtype) -> Tensor:
-        # Reordered while still bytes, and flattened in memory order, so that no float is moved twice.
-        stacked = frames.permute(0, 1, 4, 2, 3).flatten(1, 2).contiguous(memory_format=torch.channels_last)
-        return self.layers(stacked.to(dtype).mul_(1 / 255)).permute(0, 2, 3, 1).flatten(1)
+    def forward(self, frames: Tensor) -> Tensor:
+        # Channels stay last in memory from the input to the flattened output, so that nothing is moved twice.
+        return self.layers(_as_channels(frames).permute(0, 3, 1, 2)).permute(0, 2, 3, 1).flatten(1)
+
+
+def _as_channels(frames: Tensor) -> Tensor:
+    """[B, stack, height, width, channels] as [B, height, width, stack × channels]."""
+    count, stack, height, width, channels = frames.shape
+    if stack == 1:
+        return frames[:, 0]
+    if not frames.is_cpu or channels > 1:
+        return frames.permute(0, 2, 3, 1, 4).flatten(3)
+    import cv2
+
+    # OpenCV interleaves planes with vector instructions, ten times as fast as PyTorch. It has no bfloat16.
+    planes = frames.view(torch.int16 if frames.dtype == torch.bfloat16 else frames.dtype).flatten(2).numpy()
+    merged = cv2.merge(list(planes.swapaxes(0, 1)))
+    return torch.from_numpy(merged).view(frames.dtype).view(count, height, width, stack)
 
 
 class Encoder(nn.Module):
@@ -83,7 +97,7 @@ class Encoder(nn.Module):
         parts = [inputs[VECTOR].flatten(1)] if VECTOR in inputs else []
         with computing_in(self.hidden_dtype, next(iter(inputs.values())).device):
             for name, encoder in zip(self.image_names, self.images, strict=True):
-                parts.append(encoder(inputs[name], self.hidden_dtype))
+                parts.append(encoder(inputs[name]))
             features = self.dense(parts[0] if len(parts) == 1 else torch.cat(parts, dim=1))
         return features.float() if features.dtype == torch.bfloat16 else features
 

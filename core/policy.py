@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from mentee.core.batches import Inputs
 from mentee.core.devices import CPU
 from mentee.core.distributions import Categorical, Gaussian, Squashed
+from mentee.core.lens import Lens
 from mentee.core.moments import RunningMoments
 from mentee.core.networks import Encoder, hidden_dtype, orthogonal
 from mentee.core.settings import NetworkSettings, Section
@@ -36,6 +37,7 @@ class Policy(nn.Module):
         spaces, network = blueprint.spaces, blueprint.network
         self.discrete, self.squashed = spaces.discrete, blueprint.squashed
         self.moments = RunningMoments(spaces.vector_width) if network.normalise and spaces.vector_parts else None
+        self.lenses: Any = nn.ModuleList(Lens(image, network.centre, dtype) for image in spaces.images)
         self.encoder = Encoder(spaces, network, network.hidden, dtype)
         outputs = spaces.actions.width * (2 if self.squashed else 1)
         self.head = orthogonal(nn.Linear(self.encoder.width, outputs, network.bias), gain=0.01)
@@ -57,7 +59,8 @@ class Policy(nn.Module):
 
     def normalise(self, observations: Inputs) -> Inputs:
         """Observations as every network of the run reads them."""
-        return observations if self.moments is None else observations | {VECTOR: self.moments(observations[VECTOR])}
+        inputs = observations | {lens.name: lens(observations[lens.name]) for lens in self.lenses}
+        return inputs if self.moments is None else inputs | {VECTOR: self.moments(observations[VECTOR])}
 
     def forward(self, inputs: Inputs) -> tuple[Any, Tensor | None]:
         """The action distribution for normalised inputs, and their values if there is a head for them."""

@@ -82,6 +82,8 @@ class NetworkSettings(Section):
     """Whether the value is a second head on the policy's network, where the algorithm allows it."""
     normalise: bool = True
     """Standardise vector observations by running statistics, which all actors share and checkpoints keep."""
+    centre: bool = False
+    """Show the network each image's difference from the running mean image, which checkpoints keep."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """Of the hidden layers. `auto` takes bfloat16 for large networks on hardware that has it. Heads stay float32."""
 
@@ -177,7 +179,7 @@ class EvalSettings(Section):
 
 
 class Config(Section):
-    format_version: Literal[1] = 1
+    format_version: Literal[2] = 2
     """Of the config format. A run's folder records it."""
     seed: Whole = 0
     """Fixes the first weights, every episode and all sampling."""

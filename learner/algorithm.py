@@ -89,6 +89,8 @@ class Algorithm(nn.Module, Generic[SettingsT]):
         return self.policy(inputs)[1] if self.critic is None else self.critic(inputs)
 
     def observe_states(self, rollout: Rollout) -> None:
+        for lens in self.policy.lenses:
+            lens.absorb(rollout.observations[lens.name][rollout.stack - 1 : -1])
         if self.policy.moments is not None:
             vectors = rollout.observations[VECTOR][rollout.stack - 1 : -1]
             self.policy.moments.absorb(upload(vectors.reshape(rollout.steps, -1), self.device))

@@ -51,7 +51,7 @@ def read_file(path: Path) -> Tree:
         raise MenteeError(f"Cannot read {path}: {error.strerror}. `mentee recipes` lists the bundled ones.") from None
     if not isinstance(content, dict):
         raise MenteeError(f"{path} should hold settings, such as `env: {{id: CartPole-v1}}`.")
-    return nest(content)
+    return _upgraded(nest(content))
 
 
 def read_overrides(overrides: Iterable[Override]) -> Tree:
@@ -82,6 +82,13 @@ def merge(*trees: Tree) -> Tree:
             both_nest = isinstance(value, dict) and isinstance(merged.get(key), dict)
             merged[key] = merge(merged[key], value) if both_nest else value
     return merged
+
+
+def _upgraded(tree: Tree) -> Tree:
+    """A config that an earlier release saved, with the same meaning in today's format."""
+    if tree.get("format_version") == 1:
+        return merge({"network": {"centre": False}}, tree, {"format_version": 2})
+    return tree
 
 
 def _path_as_text(value: Any) -> Any:

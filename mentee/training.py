@@ -21,7 +21,7 @@ from mentee.run_folder import RunFolder
 _FIXED = {
     "env": {"id", "kwargs", "frame_skip", "frame_stack", "size", "buttons"},
     "algo": {"name", "rewards"},
-    "network": {"convolutions", "hidden", "activation", "bias", "shared", "normalise"},
+    "network": {"convolutions", "hidden", "activation", "bias", "shared", "normalise", "centre"},
 }
 
 

@@ -55,7 +55,16 @@ class PPO(Algorithm[PPOSettings]):
         None: {"algo.rewards": "normalised"},
         "discrete": {"env.count": 16, "algo.steps": 32, "algo.rate": 2e-3, "algo.epochs": 4},
         "continuous": {"env.count": 16, "algo.steps": 128, "algo.rate": 1e-3, "algo.epochs": 10},
-        "pixels": {"env.count": 8, "algo.steps": 128, "algo.rate": 5e-4, "algo.epochs": 3, "algo.entropy_weight": 0.01},
+        "pixels": {
+            "env.count": 8,
+            "network.centre": True,
+            "algo.steps": 64,
+            "algo.rate": 5e-4,
+            "algo.trace": 0.9,
+            "algo.epochs": 2,
+            "algo.minibatch": 128,
+            "algo.entropy_weight": 0.01,
+        },
     }
     kl_weight: Tensor
 

@@ -132,8 +132,8 @@ class SAC(OffPolicy[SACSettings]):
         return stats | self._graphed_policy_update(_at(paths.states, 0), noise[1], self.draw_examples())
 
     def update_critics(self, paths: Paths, noise: Tensor, members: Tensor | None) -> Stats:
-        gamma, observed = self.settings.gamma, self.policy.normalise(paths.states)
-        states, successors, actions = _at(observed, 0), _at(observed, -1), paths.actions[0]
+        gamma, actions = self.settings.gamma, paths.actions[0]
+        states, successors = (self.policy.normalise(_at(paths.states, position)) for position in (0, -1))
         with torch.no_grad():
             rewards = self.shape_rewards(paths.rewards)
             returns = rewards[0] if len(rewards) == 1 else window_sums(rewards, gamma, len(rewards))[0]

@@ -1,0 +1,34 @@
+"""How images reach the convolutions."""
+
+import numpy as np
+import pytest
+import torch
+
+from mentee.core.lens import Lens
+from mentee.core.networks import ImageEncoder
+from mentee.core.spaces import Image
+
+
+@pytest.mark.parametrize(("spread", "deviation"), [(200, None), (4, 16)])
+def test_a_centred_image_is_its_difference_from_the_mean_over_twice_the_deviation(spread, deviation):
+    frames = np.random.default_rng(0).integers(spread, size=(10, 4, 5, 6, 1), dtype=np.uint8)
+    lens = Lens(Image(shape=(5, 6, 1)), centre=True, dtype=torch.float32)
+    lens.absorb(frames[:3])
+    lens.absorb(frames[3:])
+    expected = (frames - frames.mean((0, 1))) / (2 * (deviation or np.sqrt(frames.var((0, 1)).mean())))
+    np.testing.assert_allclose(lens(torch.from_numpy(frames)), expected, atol=1e-5)
+
+
+def test_an_image_that_is_not_centred_runs_from_0_to_1_and_keeps_no_state():
+    lens = Lens(Image(shape=(1, 2, 1)), centre=False, dtype=torch.float32)
+    lens.absorb(frames := np.uint8([0, 255]).reshape(1, 1, 1, 2, 1))
+    assert lens(torch.from_numpy(frames)).flatten().tolist() == pytest.approx([0, 1])
+    assert not lens.state_dict()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(("count", "stack", "channels"), [(1, 4, 1), (3, 1, 1), (3, 2, 1), (3, 64, 1), (3, 2, 3)])
+def test_a_stack_becomes_channels_frame_by_frame(count, stack, channels, dtype):
+    frames = torch.randn(2 * count, stack, 5, 6, channels, generator=torch.Generator().manual_seed(0)).to(dtype)[::2]
+    encoder = ImageEncoder(Image(shape=(5, 6, channels)), stack, convolutions=[])
+    assert torch.equal(encoder(frames), torch.cat(frames.unbind(1), dim=-1).flatten(1))
