@@ -1,5 +1,9 @@
 """Atari 2600 games, stepped directly in ALE."""
 
+import pickle
+import re
+from typing import Any
+
 import gymnasium
 import numpy as np
 from ale_py import Action, ALEInterface, LoggerMode, roms
@@ -26,6 +30,7 @@ class AtariEmulator(Emulator):
         "noops": 30,
         "life_ends_episode": False,
     }
+    frames_per_second = 60
 
     def __init__(self, settings: EnvSettings) -> None:
         super().__init__(settings)
@@ -51,14 +56,35 @@ class AtariEmulator(Emulator):
                 if game[name] not in choices:
                     raise MenteeError(f"env.kwargs.{name}: {settings.id} has {', '.join(map(str, choices))}.")
                 choose(game[name])
+        self._rng = np.random.default_rng(0)
         self._power_on = ale.cloneState(include_rng=True)
         self._actions = ale.getLegalActionSet() if game.get("full_action_space") else ale.getMinimalActionSet()
+        self.action_names = ["+".join(re.findall("UP|DOWN|LEFT|RIGHT|FIRE", action.name)) for action in self._actions]
         self._screens = [np.zeros(ale.getScreenDims(), np.uint8) for _ in range(2)]
         self.spaces = Spaces(
             images=(Image(shape=(*(settings.size or ()), 1)),),
             actions=DiscreteActions(count=len(self._actions)),
             stack=settings.frame_stack or 1,
         )
+
+    def save(self) -> Any:
+        # As bytes, since ALE's bindings report a leak for each state that is still there when Python exits.
+        return pickle.dumps(self._ale.cloneState()), self._held.value, self._lives, self._rng.bit_generator.state
+
+    def restore(self, snapshot: Any, seed: int | None = None) -> None:
+        state, held, self._lives, chance = snapshot
+        self._ale.restoreState(pickle.loads(state))
+        self._held, self._steps_left = Action(held), -1
+        if seed is None:
+            self._rng.bit_generator.state = chance
+        else:
+            self._rng = np.random.default_rng(seed)
+
+    def memory(self) -> np.ndarray:
+        return self._ale.getRAM()
+
+    def screen(self) -> np.ndarray:
+        return self._ale.getScreenRGB()
 
     def _reset(self, seed: int) -> Arrays:
         self._rng = np.random.default_rng(seed)

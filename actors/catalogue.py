@@ -59,6 +59,20 @@ def make_emulator(settings: EnvSettings) -> Emulator:
     return _emulator_class(find_spec(settings.id))(settings)
 
 
+def make_unlimited(settings: EnvSettings) -> Emulator:
+    """Without `env.max_steps`, which bounds what an agent plays and not what a demonstration may."""
+    return make_emulator(settings.model_copy(update={"max_steps": None}))
+
+
+def make_visible(settings: EnvSettings) -> Emulator:
+    """One whose `screen` shows the game, if the environment can draw it."""
+    if not is_built_in(settings.id):
+        with gymnasium.make(settings.id, **settings.kwargs) as env:
+            if "rgb_array" in env.metadata.get("render_modes", ()):
+                settings = settings.model_copy(update={"kwargs": settings.kwargs | {"render_mode": "rgb_array"}})
+    return make_unlimited(settings)
+
+
 def is_built_in(env_id: str) -> bool:
     """Whether Mentee drives the engine itself, as it does ALE and ViZDoom."""
     return _emulator_class(find_spec(env_id)) is not GymEmulator

@@ -1,5 +1,6 @@
 """Plays the policy in a set of slots, and records rollouts."""
 
+from collections.abc import Sequence
 from itertools import islice
 from time import perf_counter
 
@@ -7,6 +8,7 @@ import numpy as np
 import torch
 
 from mentee.actors.inference import Answer, Desk, Inference, advance_stacks, show_frame
+from mentee.actors.practice import Coach, Track
 from mentee.actors.slot import Slot
 from mentee.actors.watchdog import Watchdog
 from mentee.core.errors import MenteeError
@@ -17,8 +19,11 @@ from mentee.core.spaces import VECTOR, Arrays, Spaces
 
 
 class Collector:
-    def __init__(self, config: Config, spaces: Spaces, watchdog: Watchdog | None = None) -> None:
+    def __init__(
+        self, config: Config, spaces: Spaces, watchdog: Watchdog | None = None, tracks: Sequence[Track] = ()
+    ) -> None:
         self._config = config
+        self._coach = Coach(config, tracks) if tracks else None
         self._watchdog = watchdog
         self._spaces = spaces
         self._slots: dict[int, Slot] = {}
@@ -38,7 +43,8 @@ class Collector:
         for index in self._slots.keys() - first_episodes.keys():
             self._slots.pop(index).close()
         for index in first_episodes.keys() - self._slots.keys():
-            self._slots[index] = Slot(self._config.env, self._config.seed, index, first_episodes[index], self._watchdog)
+            env, seed = self._config.env, self._config.seed
+            self._slots[index] = Slot(env, seed, index, first_episodes[index], self._watchdog, self._coach)
         slots = (self._slots[index] for index in sorted(self._slots))
         self._groups = []
         for desk in inference.desks(len(self._slots)):
@@ -72,6 +78,7 @@ class Collector:
             harvest.next_episodes[index] = slot.next_episode
             harvest.faults += slot.faults
             slot.faults.clear()
+        harvest.practice = self._coach.take_results() if self._coach else []
         harvest.seconds = {"emulation": emulating, "inference": perf_counter() - started - emulating}
         return harvest
 

@@ -3,6 +3,7 @@
 import contextlib
 import signal
 import tempfile
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,7 @@ class DoomEmulator(Emulator):
         "living_reward": None,
         "start": None,
     }
+    frames_per_second = 35
 
     def __init__(self, settings: EnvSettings) -> None:
         super().__init__(settings)
@@ -35,6 +37,8 @@ class DoomEmulator(Emulator):
         scenario = _scenario(settings)
         self.game = game = scenario.game
         self._presses = self._choose_buttons(scenario)
+        buttons = [button.name for button in game.get_available_buttons()]
+        self.action_names = ["+".join(compress(buttons, presses)) for presses in self._presses]
         game.set_screen_resolution(vizdoom.ScreenResolution.RES_160X120)
         game.set_screen_format(vizdoom.ScreenFormat.GRAY8)
         if settings.living_reward is not None:
@@ -68,6 +72,14 @@ class DoomEmulator(Emulator):
         alone = [float(available == button) for available in self.game.get_available_buttons()]
         alone = alone[: len(self._presses[0])]
         return self._presses.index(alone) if any(alone) and alone in self._presses else None
+
+    def memory(self) -> np.ndarray:
+        names = ("POSITION_X", "POSITION_Y", "POSITION_Z", "ANGLE")
+        return np.array([self.game.get_game_variable(getattr(vizdoom.GameVariable, name)) for name in names])
+
+    def screen(self) -> np.ndarray | None:
+        state = self.game.get_state()
+        return state and np.repeat(state.screen_buffer.reshape(120, 160, 1), 3, axis=2)
 
     def _start_engine(self) -> Janitor:
         scratch = Path(tempfile.mkdtemp(prefix="mentee-doom-"))

@@ -1,7 +1,10 @@
 """The interface that every kind of environment is stepped through."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
 
 from mentee.core.settings import EnvSettings
 from mentee.core.spaces import Arrays, Spaces
@@ -25,6 +28,8 @@ class Emulator(ABC):
     # The settings that this kind takes beyond the common ones, and its values for those left unset.
     defaults: ClassVar[dict[str, Any]]
     spaces: Spaces
+    frames_per_second: float  # at a person's pace
+    action_names: Sequence[str] = ()  # the buttons that each action presses, joined by +, where they are known
 
     def __init__(self, settings: EnvSettings) -> None:
         self.settings = settings
@@ -40,6 +45,22 @@ class Emulator(ABC):
         step = self._step(action)
         self._steps_left -= 1
         return step._replace(truncated=True) if self._steps_left == 0 else step
+
+    def save(self) -> Any:
+        """All that `restore` needs, or None where the only way back to a state is to play the game again."""
+        return None
+
+    def restore(self, snapshot: Any, seed: int | None = None) -> None:
+        """Given a seed, chance takes another course from here on. There is no observation until the next step."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def memory(self) -> np.ndarray:
+        """The numbers that a `map` addresses. No policy sees them through this."""
+
+    @abstractmethod
+    def screen(self) -> np.ndarray | None:
+        """The game as a person would see it, [height, width, 3], if it can be shown."""
 
     @abstractmethod
     def _reset(self, seed: int) -> Arrays: ...

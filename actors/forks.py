@@ -3,38 +3,73 @@
 import multiprocessing
 import signal
 import sys
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from multiprocessing.connection import Connection
-from typing import Any, TypeVar
+from multiprocessing.connection import Connection, wait
+from typing import Any, Protocol, TypeVar
 
 import torch
 
+from mentee.actors.catalogue import is_built_in
 from mentee.core.devices import usable_cores
 from mentee.core.errors import MenteeError
 
 Outcome = TypeVar("Outcome")
 
 
-def most_forks() -> int:
-    """Forking is unsafe on macOS, and is forbidden to the workers of a pool."""
-    return usable_cores() if sys.platform == "linux" and not multiprocessing.current_process().daemon else 1
+class Pool(Protocol):
+    width: int  # how many jobs run at once
+
+    def run(self, jobs: Sequence[Callable[[], Outcome]]) -> Iterator[Outcome]:
+        """Their outcomes, in order."""
 
 
-def run_forked(jobs: Sequence[Callable[[], Outcome]]) -> list[Outcome]:
-    """Not a pool, whose workers wait for ever once their parent is killed, or it for them."""
-    if len(jobs) == 1:
-        return [jobs[0]()]
-    context, pipes = multiprocessing.get_context("fork"), []
-    with ExitStack() as stack:
-        for job in jobs:
-            receiver, sender = context.Pipe(duplex=False)
-            pipes.append(stack.enter_context(receiver))
-            with sender:
-                (process := context.Process(target=_serve, args=(job, sender), daemon=True)).start()
-            stack.callback(process.join)
-            stack.callback(process.kill)
-        return list(map(_receive, pipes))
+class Forks:
+    """Not a pool of standing workers, which wait for ever once their parent is killed, or it for them."""
+
+    def __init__(self, width: int) -> None:
+        self.width = width
+
+    def run(self, jobs: Sequence[Callable[[], Outcome]]) -> Iterator[Outcome]:
+        if min(self.width, len(jobs)) == 1:
+            yield from (job() for job in jobs)
+            return
+        waiting, running, done = list(enumerate(jobs)), dict[Any, tuple[int, ExitStack]](), {}
+        try:
+            for number in range(len(jobs)):
+                while number not in done:
+                    while waiting and len(running) < self.width:
+                        pipe, tidying = _fork(waiting[0][1])
+                        running[pipe] = waiting.pop(0)[0], tidying
+                    pipe, *_ = wait(running)  # type: ignore[assignment]
+                    finished, tidying = running.pop(pipe)
+                    with tidying:
+                        done[finished] = _receive(pipe)
+                yield done.pop(number)
+        finally:
+            for _, tidying in running.values():
+                tidying.close()
+
+
+def forks_for(env_id: str) -> Forks:
+    """Only for Mentee's own emulators. Others may hold what does not survive a fork, and most are too cheap to gain.
+
+    Forking is also unsafe on macOS and beside training's threads, and is forbidden to the workers of a pool.
+    """
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    safe = sys.platform == "linux" and on_main_thread and not multiprocessing.current_process().daemon
+    return Forks(usable_cores() if safe and is_built_in(env_id) else 1)
+
+
+def _fork(job: Callable[[], Any]) -> tuple[Connection, ExitStack]:
+    context, tidying = multiprocessing.get_context("fork"), ExitStack()
+    receiver, sender = context.Pipe(duplex=False)
+    with sender:
+        (process := context.Process(target=_serve, args=(job, sender), daemon=True)).start()
+    for callback in (receiver.close, process.join, process.kill):
+        tidying.callback(callback)
+    return receiver, tidying
 
 
 def _serve(job: Callable[[], Any], sender: Connection) -> None:
@@ -51,7 +86,7 @@ def _receive(pipe: Connection) -> Any:
     try:
         outcome = pipe.recv()
     except EOFError:
-        raise MenteeError("An emulator's process crashed. With env.count=1 it runs in this one.") from None
+        raise MenteeError("An emulator's process crashed. Under `taskset -c 0` it runs in this one.") from None
     if isinstance(outcome, MenteeError):
         raise outcome
     return outcome

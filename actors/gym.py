@@ -10,7 +10,7 @@ from gymnasium import spaces as gym_spaces
 from mentee.actors.emulator import Emulator, Step
 from mentee.core.errors import MenteeError
 from mentee.core.settings import EnvSettings
-from mentee.core.spaces import Arrays, Choice, ContinuousActions, DiscreteActions, Image, Numbers, Spaces
+from mentee.core.spaces import VECTOR, Arrays, Choice, ContinuousActions, DiscreteActions, Image, Numbers, Spaces
 
 # The default convolutions need 36 pixels a side; anything smaller is read as a vector.
 _SMALLEST_IMAGE = 36
@@ -23,6 +23,7 @@ class GymEmulator(Emulator):
     def __init__(self, settings: EnvSettings) -> None:
         super().__init__(settings)
         self._env = gymnasium.make(settings.id, **{"disable_env_checker": True, **settings.kwargs})
+        self.frames_per_second = self._env.metadata.get("render_fps") or 30
         parts = list(_observation_parts(self._env.observation_space, (), settings.size))
         self.spaces = Spaces(
             vector_parts=tuple(part for part in parts if not isinstance(part, Image)),
@@ -31,8 +32,15 @@ class GymEmulator(Emulator):
             stack=settings.frame_stack or 1,
         )
 
+    def memory(self) -> np.ndarray:
+        return self._observation.get(VECTOR, np.empty(0))
+
+    def screen(self) -> Any:
+        return self._env.render() if self._env.render_mode == "rgb_array" else None
+
     def _reset(self, seed: int) -> Arrays:
-        return self.spaces.encode(self._env.reset(seed=seed)[0])
+        self._observation = self.spaces.encode(self._env.reset(seed=seed)[0])
+        return self._observation
 
     def _step(self, action: Any) -> Step:
         total, frames = 0.0, 0
@@ -41,7 +49,8 @@ class GymEmulator(Emulator):
             total += float(reward)
             frames += 1
             if terminated or truncated or frames == self._frame_skip:
-                return Step(self.spaces.encode(observation), total, frames, terminated, truncated)
+                self._observation = self.spaces.encode(observation)
+                return Step(self._observation, total, frames, terminated, truncated)
 
     def close(self) -> None:
         self._env.close()

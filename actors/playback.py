@@ -1,12 +1,12 @@
 """Turns action logs into pixels, through the emulators that actors use."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from mentee.actors.catalogue import describe, make_emulator, with_defaults
+from mentee.actors.catalogue import Description, describe, make_emulator, make_unlimited, with_defaults
 from mentee.actors.emulator import Emulator, Step
 from mentee.core.action_log import ActionLog, LoggedGame, differences
 from mentee.core.errors import MenteeError
@@ -15,38 +15,50 @@ from mentee.core.settings import EnvSettings
 from mentee.core.spaces import Arrays, ContinuousActions, DiscreteActions, Spaces
 
 
-def render(log: ActionLog, settings: EnvSettings, corrected: bool = True) -> Iterator[Rollout]:
-    """The log's games, played under `settings`. Its own are only compared with those."""
-    if misfits := differences(with_defaults(log.env) if log.env.id == settings.id else log.env, settings):
-        raise MenteeError(f"it was recorded under other settings: {'; '.join(misfits)}")
-    with make_emulator(settings.model_copy(update={"max_steps": None})) as emulator:
-        for number, game in enumerate(log.games, 1):
+def misfit(log: ActionLog, settings: EnvSettings, timing: bool = True) -> str | None:
+    """Why the log cannot be played under `settings`, if it cannot. Its own are only compared with those."""
+    found = differences(with_defaults(log.env) if log.env.id == settings.id else log.env, settings, timing)
+    return f"it was recorded under other settings: {'; '.join(found)}" if found else None
+
+
+def render(games: Iterable[tuple[int, LoggedGame]], settings: EnvSettings, corrected: bool = True) -> Iterator[Rollout]:
+    """Each game comes with the number that an error should call it by."""
+    with make_unlimited(settings) as emulator:
+        for number, game in games:
             first = emulator.reset(game.seed)
-            yield as_rollout(emulator.spaces, first, game, list(_checked_steps(emulator, game, number)), corrected)
+            yield as_rollout(emulator.spaces, first, game, list(checked_steps(emulator, game, number)), corrected)
 
 
 def as_rollout(spaces: Spaces, first: Arrays, game: LoggedGame, steps: list[Step], corrected: bool) -> Rollout:
     """Imitation wants the corrected actions. Replay wants those that were played, since it learns what they led to."""
     actions = game.taught_actions() if corrected else game.actions
+    if len(steps) <= game.lead_in:
+        raise MenteeError("a game ends within its lead_in")
+    shown = slice(game.lead_in, len(steps))
     return Rollout.of_game(
-        spaces.stack_observations([first, *(step.observation for step in steps)]),
+        spaces.stack_observations([first, *(step.observation for step in steps)][game.lead_in :]),
         spaces.stack,
-        spaces.actions.from_env(np.array(actions[: len(steps)])),
-        np.array([step.reward for step in steps]),
-        np.array([step.terminated or step.life_lost for step in steps]),
+        spaces.actions.from_env(np.array(actions[shown])),
+        np.array([step.reward for step in steps[shown]]),
+        np.array([step.terminated or step.life_lost for step in steps[shown]]),
     )
+
+
+def own_settings(recorded: EnvSettings, trusted: EnvSettings | None) -> Description:
+    """The environment that a file names, if making it runs no code that the user has not named too."""
+    if trusted is None or (recorded.id, recorded.kwargs) != (trusted.id, trusted.kwargs):
+        _refuse_code(recorded)
+    return describe(recorded)
 
 
 def replay_scores(log: ActionLog, trusted: EnvSettings | None) -> list[tuple[int, float]]:
     """The steps and score of each game, played under the log's own settings."""
     env = log.env.model_copy(update={"size": None, "frame_stack": None})
-    if trusted is None or (env.id, env.kwargs) != (trusted.id, trusted.kwargs):
-        _refuse_code(env)
     results = []
-    with make_emulator(describe(env).settings) as emulator:
+    with make_emulator(own_settings(env, trusted).settings) as emulator:
         for number, game in enumerate(log.games, 1):
             emulator.reset(game.seed)
-            rewards = [step.reward for step in _checked_steps(emulator, game, number)]
+            rewards = [step.reward for step in checked_steps(emulator, game, number)]
             results.append((len(rewards), float(sum(rewards))))
     return results
 
@@ -61,9 +73,9 @@ def _refuse_code(env: EnvSettings) -> None:
             raise MenteeError(f"its env.kwargs has {name!r}, which is not a number and could name a program; {remedy}")
 
 
-def _checked_steps(emulator: Emulator, game: LoggedGame, number: int) -> Iterator[Step]:
+def checked_steps(emulator: Emulator, game: LoggedGame, number: int) -> Iterator[Step]:
     score = 0.0
-    for action in _actions(emulator.spaces.actions, game, number):
+    for action in played_actions(emulator.spaces.actions, game, number):
         step = emulator.step(action)
         score += step.reward
         yield step
@@ -73,7 +85,7 @@ def _checked_steps(emulator: Emulator, game: LoggedGame, number: int) -> Iterato
         raise MenteeError(f"game {number} replays to {score:g}, not to its recorded score of {game.score:g}")
 
 
-def _actions(space: DiscreteActions | ContinuousActions, game: LoggedGame, number: int) -> Any:
+def played_actions(space: DiscreteActions | ContinuousActions, game: LoggedGame, number: int) -> Any:
     try:
         logged = np.array(game.actions, np.float64)
     except (ValueError, OverflowError):

@@ -8,6 +8,7 @@ import numpy as np
 
 from mentee.actors.catalogue import make_emulator
 from mentee.actors.emulator import Emulator, Step
+from mentee.actors.practice import Attempt, Coach
 from mentee.actors.watchdog import Watchdog
 from mentee.core.errors import MenteeError
 from mentee.core.messages import Harvest
@@ -25,14 +26,21 @@ class Slot:
     _score: float
 
     def __init__(
-        self, settings: EnvSettings, run_seed: int, index: int, first_episode: int, watchdog: Watchdog | None = None
+        self,
+        settings: EnvSettings,
+        run_seed: int,
+        index: int,
+        first_episode: int,
+        watchdog: Watchdog | None = None,
+        coach: Coach | None = None,
     ) -> None:
         self.index = index
         self.next_episode = first_episode
         self.faults: list[str] = []  # one line for each rebuilding, until the holder takes them
         # Each slot draws its own action noise, so that it plays the same on whichever actor holds it.
         self.rng = np.random.default_rng([run_seed, index, first_episode])
-        self._settings, self._run_seed = settings, run_seed
+        self._settings, self._run_seed, self._coach = settings, run_seed, coach
+        self._attempt: Attempt | None = None
         self._watchdog = watchdog or Watchdog()
         self._failures = 0
         self._build()
@@ -51,8 +59,11 @@ class Slot:
             return cut
         account.frames += step.frames
         self._score += step.reward
+        if self._attempt:
+            step = self._attempt.judge(step)
         if step.terminated or step.truncated:
-            account.scores.append(self._score)
+            if not (self._attempt and self._attempt.is_practice):
+                account.scores.append(self._score)
             self._failures = self._watchdog.hangs = 0
             try:
                 self._begin_game()
@@ -84,7 +95,10 @@ class Slot:
         seed = derive_seed(self._run_seed, Purpose.TRAINING, self.index, self.next_episode)
         self.next_episode += 1
         self._watchdog.call = object()
-        self.observation = self._emulator.reset(seed)
+        if self._coach:
+            self.observation, self._attempt = self._coach.begin(self._emulator, self.index, seed)
+        else:
+            self.observation = self._emulator.reset(seed)
         self._watchdog.call = None
         self.elapsed = 0
         self._score = 0.0

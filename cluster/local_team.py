@@ -63,17 +63,17 @@ class _LocalTeam(MendingTeam):
 
     def __init__(self, plan: Plan, stack: ExitStack) -> None:
         config = plan.config
-        super().__init__(config.actors.wait or PATIENCE_SECONDS)
-        self._plan, self._trainer, self._store_lost = plan, Trainer(), False
+        super().__init__(plan, config.actors.wait or PATIENCE_SECONDS)
+        self._trainer = Trainer()
         self.layout = lay_out(config, plan.blueprint, usable_cores(), torch.cuda.device_count())
         self._service = stack.enter_context(closing(ReplayService()))
-        store = self._open_store([]) if plan.needs_store else None
+        self._store = store = self._open_store([]) if plan.needs_store else None
         if store is self._service:
             plan.announce(EMBEDDED_NOTICE)
         self._trainer.start(config, plan.blueprint, self.layout, store, plan.last_checkpoint())
         watchdog = InterruptingWatchdog if threading.current_thread() is threading.main_thread() else None
         self._worker = stack.enter_context(
-            closing(Worker("actor", config, plan.blueprint, store if plan.off_policy else None, watchdog))
+            closing(Worker("actor", config, plan.blueprint, store if plan.off_policy else None, watchdog, plan.tracks))
         )
         self._trainer.deal(LocalCrew(self._worker), actors=0)
 
@@ -84,21 +84,20 @@ class _LocalTeam(MendingTeam):
         """Without Ray, `mentee status` reads the run's folder."""
 
     def _mend(self) -> str | None:
-        if self._store_lost:
+        if self._plan.needs_store and not self._store:
             try:
-                store = self._open_store(self._trainer.unsaved_chunks())
+                self._store = store = self._open_store(self._trainer.unsaved_chunks())
             except StoreLost as error:
                 return str(error)
             self._trainer.connect(store)
             self._worker.connect(store if self._plan.off_policy else None)
-            self._store_lost = False
         return None
 
     def _train(self, seconds: float) -> Report:
         return self._trainer.advance(seconds)
 
     def _take_stock(self, loss: MenteeError) -> None:
-        self._store_lost = True
+        self._store = None
         self._count_loss(STORE, loss)
 
     def _open_store(self, unsaved: list[Chunk]) -> ChunkStore:

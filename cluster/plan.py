@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from mentee.actors.practice import Track
 from mentee.core.devices import free_memory
 from mentee.core.errors import MenteeError
 from mentee.core.networks import is_large
@@ -25,7 +26,8 @@ class Plan:
     folder: Path
     config: Config
     blueprint: Blueprint
-    demonstrations: list[Chunk]
+    demonstrations: list[Chunk]  # it grows when more are added to the live run
+    tracks: list[Track]
     checkpoints: CheckpointFolder
     announce: Callable[[str], None]
 

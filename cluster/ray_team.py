@@ -27,7 +27,7 @@ from mentee.cluster.worker import Worker
 from mentee.core.devices import usable_cores
 from mentee.core.errors import MenteeError
 from mentee.learner.progress import Report
-from mentee.replay.store import ChunkStore, StoreLost
+from mentee.replay.store import StoreLost
 
 _LEARNER = "learner"
 _AUTOSCALING_SECONDS = 900
@@ -37,9 +37,11 @@ _GATHERING_SECONDS = 2
 
 class RayTeam(MendingTeam):
     def __init__(self, plan: Plan, session: Session, orders: Orders) -> None:
-        config, self._plan, self._private, self._orders = plan.config, plan, session.private, orders
+        config, self._private, self._orders = plan.config, session.private, orders
         self._nodes_may_come = not self._private and (config.actors.wait is not None or autoscales())
-        super().__init__(config.actors.wait or (_AUTOSCALING_SECONDS if self._nodes_may_come else PATIENCE_SECONDS))
+        super().__init__(
+            plan, config.actors.wait or (_AUTOSCALING_SECONDS if self._nodes_may_come else PATIENCE_SECONDS)
+        )
         self.layout = (
             lay_out(config, plan.blueprint, usable_cores(), torch.cuda.device_count())
             if self._private
@@ -49,7 +51,6 @@ class RayTeam(MendingTeam):
         self._staffing = Staffing(config, self.layout, self._private, self._nodes_may_come)
         self._reservation = None if self._private else Reservation(learner_needs(self.layout))
         self._members: dict[str, Member] = {}
-        self._store: ChunkStore | None = None
         self._learner_started = self._stop_ordered = False
         self._crew: list[Member] = []  # the workers that hold the slots
         self._gathering_since: float | None = None
@@ -162,7 +163,8 @@ class RayTeam(MendingTeam):
         vacant = (name for index in count() if (name := f"actor-{index}") not in self._members)
         for _ in range(self._staffing.wanted - len(self._workers())):
             name, store = next(vacant), self._store if plan.off_policy else None
-            self._spawn(Worker, name, plan.config.actors.cpus, name, plan.config, plan.blueprint, store, FatalWatchdog)
+            arguments = name, plan.config, plan.blueprint, store, FatalWatchdog, plan.tracks
+            self._spawn(Worker, name, plan.config.actors.cpus, *arguments)
 
     def _spawn(self, role: type, name: str, cpus: float, *arguments: Any, **options: Any) -> None:
         # On a Ray of its own a run reserves nothing, so that more actors than cores can share them.

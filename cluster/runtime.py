@@ -9,8 +9,8 @@ import shutil
 import site
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -33,29 +33,33 @@ class Session(NamedTuple):
 
 @contextmanager
 def ray_session(plan: Plan, address: str | None) -> Iterator[Session]:
-    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
-        yield Session(private=False)
-    elif address := address or os.environ.get("RAY_ADDRESS"):
-        with _joined(plan, address):
-            yield Session(private=False)
-    else:
-        with _private(plan):
-            yield Session(private=True)
+    with (
+        on_a_cluster(address, plan.config.env.id, plan.announce, plan.name) as joined,
+        nullcontext() if joined else _private(plan),
+    ):
+        yield Session(private=not joined)
 
 
 @contextmanager
-def _joined(plan: Plan, address: str) -> Iterator[None]:
-    """With the run's code on its way to every node."""
+def on_a_cluster(
+    address: str | None, env_id: str, announce: Callable[[str], None], namespace: str | None = None
+) -> Iterator[bool]:
+    """Whether the user has a Ray for this work. If so it is joined, with the code on its way to every node."""
+    connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+    address = address or os.environ.get("RAY_ADDRESS")
+    if connected or not address:
+        yield connected
+        return
     with tempfile.TemporaryDirectory(prefix="mentee-upload-") as folder:
-        modules = [] if job_brought_its_code() else stage(plan.config.env.id, Path(folder))
+        modules = [] if job_brought_its_code() else stage(env_id, Path(folder))
         runtime_env = {"py_modules": list(map(str, modules))} if modules else {}
-        context = connect(address, namespace=plan.name, runtime_env=runtime_env)
+        context = connect(address, namespace=namespace, runtime_env=runtime_env)
     with context:
         if modules:
-            plan.announce(f"Sent to the cluster's nodes: {', '.join(module.name for module in modules)}.")
+            announce(f"Sent to the cluster's nodes: {', '.join(module.name for module in modules)}.")
         if context.dashboard_url:
-            plan.announce(f"Ray dashboard: http://{context.dashboard_url}")
-        yield
+            announce(f"Ray dashboard: http://{context.dashboard_url}")
+        yield True
 
 
 @contextmanager

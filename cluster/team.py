@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from mentee.cluster.plan import Layout, Plan
 from mentee.cluster.trainer import Snapshot
 from mentee.learner.progress import Report
+from mentee.replay.chunks import Chunk
 
 
 class Team(Protocol):
@@ -16,6 +17,8 @@ class Team(Protocol):
 
     def snapshot(self) -> Snapshot | None:
         """None while the learner is being replaced."""
+
+    def add_demonstrations(self, chunks: list[Chunk]) -> None: ...
 
     def publish(self, row: dict[str, Any]) -> None:
         """Give `mentee status` the newest row of metrics."""

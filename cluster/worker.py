@@ -1,6 +1,6 @@
 """What runs in each emulator actor."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from time import perf_counter
 
@@ -8,6 +8,7 @@ from mentee.actors.batched_inference import BatchedInference
 from mentee.actors.catalogue import find_spec
 from mentee.actors.collector import Collector
 from mentee.actors.inference import LocalInference
+from mentee.actors.practice import Track
 from mentee.actors.watchdog import Watchdog
 from mentee.cluster import logbook
 from mentee.core.messages import Harvest, Weights
@@ -27,10 +28,11 @@ class Worker:
         blueprint: Blueprint,
         store: ChunkStore | None,
         watchdog: Callable[[float], Watchdog] | None = None,
+        tracks: Sequence[Track] = (),
     ) -> None:
         self._name, self._env_id, self._blueprint = name, config.env.id, blueprint
         self._watchdog = watchdog(config.actors.timeout) if watchdog and config.actors.timeout else Watchdog()
-        self._collector = Collector(config, blueprint.spaces, self._watchdog)
+        self._collector = Collector(config, blueprint.spaces, self._watchdog, tracks)
         self.connect(store)
 
     def __repr__(self) -> str:

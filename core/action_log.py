@@ -1,15 +1,16 @@
 """A demonstration of a deterministic emulator: its settings, and a seed and actions for each game."""
 
-from collections.abc import Callable, Iterator
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Final, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
-from mentee.core.rollout import Rollout
 from mentee.core.settings import EnvSettings, Section, Whole
+
+FORMAT_VERSION: Final = 2
 
 # Settings that change how a game is shown or cut, but not what an action does.
 _PRESENTATION = {"count", "size", "frame_stack", "life_ends_episode", "max_steps"}
+_TIMING = {"frame_skip", "sticky", "noops"}
 
 
 class LoggedGame(Section):
@@ -17,11 +18,14 @@ class LoggedGame(Section):
     score: float
     actions: Annotated[list[int] | list[list[float]], Field(min_length=1)]  # on the environment's own scale
     corrections: dict[Whole, int] = {}  # by step: what the expert would have done, where another action was played
+    lead_in: Whole = 0  # first steps, which only lead to where the expert took over
 
     @model_validator(mode="after")
-    def _corrections_fit(self) -> Self:
+    def _steps_exist(self) -> Self:
         if self.corrections and (isinstance(self.actions[0], list) or max(self.corrections) >= len(self.actions)):
             raise ValueError("corrections are for discrete actions, at steps that the game has, counted from 0")
+        if self.lead_in >= len(self.actions):
+            raise ValueError("lead_in leaves no step to learn from")
         return self
 
     def taught_actions(self) -> list[Any]:
@@ -30,16 +34,28 @@ class LoggedGame(Section):
 
 class ActionLog(Section):
     format: Literal["mentee-action-log"] = "mentee-action-log"
-    version: Literal[1] = 1
+    version: Literal[1, 2] = FORMAT_VERSION  # 2 added `lead_in` and `search_steps`
     env: EnvSettings
     games: Annotated[list[LoggedGame], Field(min_length=1)]
+    search_steps: Whole = 0  # that emulators took to find these games
 
 
-# Plays a log's games under the given settings, and yields each as a rollout.
-Renderer = Callable[[ActionLog, EnvSettings], Iterator[Rollout]]
+class Presses(NamedTuple):
+    """One Atari game that does not name itself: for each frame, an index into its minimal action set, and a reward."""
+
+    actions: list[int]
+    rewards: list[float]
 
 
-def differences(recorded: EnvSettings, wanted: EnvSettings) -> list[str]:
-    """The settings under which the recorded actions would mean something else."""
-    there, here = (settings.model_dump(exclude=_PRESENTATION) for settings in (recorded, wanted))
+def atari_log(rom: str, actions: list[int], score: float) -> ActionLog:
+    """One game from a reset, frame by frame, in ALE's own numbers for its 18 actions."""
+    env_id = f"ALE/{rom.title().replace('_', '')}-v5"
+    env = EnvSettings(id=env_id, kwargs={"full_action_space": True}, frame_skip=1, sticky=0.0, noops=0)
+    return ActionLog(env=env, games=[LoggedGame(seed=0, score=score, actions=actions)])
+
+
+def differences(recorded: EnvSettings, wanted: EnvSettings, timing: bool = True) -> list[str]:
+    """The settings under which the recorded actions would mean something else. A search can make up for `timing`."""
+    ignored = _PRESENTATION if timing else _PRESENTATION | _TIMING
+    there, here = (settings.model_dump(exclude=ignored) for settings in (recorded, wanted))
     return [f"env.{name} is {there[name]} there and {here[name]} here" for name in there if there[name] != here[name]]

@@ -20,6 +20,7 @@ class Harvest:
     steps: int = 0
     frames: int = 0
     scores: list[float] = field(default_factory=list)  # of the whole games that ended
+    practice: list[bool] = field(default_factory=list)  # whether each practice episode that ended got through
     next_episodes: dict[int, int] = field(default_factory=dict)  # by slot, the first episode number not yet used
     seconds: dict[str, float] = field(default_factory=dict)  # by stage, summed over actors
     faults: list[str] = field(default_factory=list)  # one line for each emulator that had to be rebuilt
@@ -30,6 +31,7 @@ class Harvest:
         self.steps += other.steps
         self.frames += other.frames
         self.scores += other.scores
+        self.practice += other.practice
         self.next_episodes |= other.next_episodes
         for stage, seconds in other.seconds.items():
             self.seconds[stage] = self.seconds.get(stage, 0) + seconds

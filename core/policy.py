@@ -37,7 +37,7 @@ class Policy(nn.Module):
         spaces, network = blueprint.spaces, blueprint.network
         self.discrete, self.squashed = spaces.discrete, blueprint.squashed
         self.moments = RunningMoments(spaces.vector_width) if network.normalise and spaces.vector_parts else None
-        self.lenses: Any = nn.ModuleList(Lens(image, network.centre, dtype) for image in spaces.images)
+        self.lenses: Any = nn.ModuleList(Lens(image, network, dtype) for image in spaces.images)
         self.encoder = Encoder(spaces, network, network.hidden, dtype)
         outputs = spaces.actions.width * (2 if self.squashed else 1)
         self.head = orthogonal(nn.Linear(self.encoder.width, outputs, network.bias), gain=0.01)

@@ -16,6 +16,8 @@ def _as_list(value: Any) -> Any:
     return [] if value is None else [value] if isinstance(value, str) else value
 
 
+SET_PREFIX = "set:"  # of a shared set's name in `expert.demos`
+
 Whole = Annotated[int, BeforeValidator(_read_number), Field(ge=0)]
 Count = Annotated[int, BeforeValidator(_read_number), Field(ge=1)]
 Positive = Annotated[float, BeforeValidator(_read_number), Field(gt=0)]
@@ -84,6 +86,8 @@ class NetworkSettings(Section):
     """Standardise vector observations by running statistics, which all actors share and checkpoints keep."""
     centre: bool = False
     """Show the network each image's difference from the running mean image, which checkpoints keep."""
+    blank: tuple[Whole, Whole] | None = None
+    """Hide images' rows from the first of these up to the second, counted at `env.size`: a score display, say."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """Of the hidden layers. `auto` takes bfloat16 for large networks on hardware that has it. Heads stay float32."""
 
@@ -129,11 +133,11 @@ class LearnerSettings(Section):
 
 class ExpertSettings(Section):
     demos: Annotated[list[str], BeforeValidator(_as_list)] = []
-    """Demonstration files, folders of them, or a generator's name."""
+    """Demonstration files, folders of them, a generator's name, `explore`, or `set:NAME` in `replay.url`."""
     episodes: Count = 14
-    """How many demonstrations a generator makes."""
+    """How many demonstrations a generator or a search makes."""
     detours: Fraction = 0
-    """The chance at each step that a generator's game is led astray, so that it shows the way back."""
+    """The chance at each step that a generated or searched game is led astray, so that it shows the way back."""
     weight: Weight = 1
     """λ, the weight of the expert term. Off-policy algorithms default to 0 and use `share`."""
     advantage: Literal["reward", "critic", "simple"] = "simple"
@@ -146,6 +150,47 @@ class ExpertSettings(Section):
     """Off-policy: the part of each batch that is drawn from demonstrations."""
     cache: Count = 200_000
     """Expert steps that the learner holds at once. A larger set rotates through them."""
+    accuracy: tuple[Fraction, Fraction] | None = None
+    """A band, such as [0.6, 0.9]. `weight` rises while expert accuracy is below it, and falls while it is above."""
+    cloning: Whole = 0
+    """Updates of cloning alone, before the first step is played."""
+    cloning_rate: Positive = 1e-3
+    """The learning rate of the first of those updates. It falls to 0 over them."""
+    starts: Annotated[float, Field(ge=0, lt=1)] = 0
+    """The part of the environments that practise from states of action logs. Their games are not scored."""
+    stretch: Count = 96
+    """With a `map`: the steps of a demonstration that a practice episode must get through."""
+    progress: Weight = 0
+    """With a `map`: a training reward, on the scale of the game's own, for each step gained along a demonstration."""
+
+
+class MapSettings(Section):
+    exact: list[Whole] = []
+    """Addresses in the game's memory, such as the room and the inventory, that are equal at the same place."""
+    near: list[Whole] = []
+    """Addresses of coordinates, which may differ a little at the same place."""
+    within: Weight = 2
+    """By how much."""
+    slack: Weight | None = None
+    """By how much the score so far may differ at the same place. By default it does not count."""
+    dead: list[Whole] = []
+    """Addresses that are not 0 while the player dies."""
+    unsafe: list[Whole] = []
+    """Addresses that are not 0 when it may be too late to recover, as in a fall. No search goes on from there."""
+
+    def __bool__(self) -> bool:
+        return bool(self.exact or self.near)
+
+
+class SearchSettings(Section):
+    score: float | None = None
+    """Searched games end at this score."""
+    until: tuple[Whole, float] | None = None
+    """Or when this address holds this value."""
+    seconds: Positive = 1800
+    """How long `explore` may look for either. It then takes its best game."""
+    cell: Positive = 8
+    """`explore` counts coordinates within cells of this size as one place."""
 
 
 class ReplaySettings(Section):
@@ -176,6 +221,8 @@ class EvalSettings(Section):
     """Take the most likely action. By default true for SAC and the PCL family, and false for the rest."""
     max_steps: Count = 100_000
     """Evaluation cuts an episode here, so that an endless one cannot hang it."""
+    ceiling: float | None = None
+    """Games above this score are counted, but left out of the mean: for a game with a scoring bug."""
 
 
 class Config(Section):
@@ -189,6 +236,8 @@ class Config(Section):
     actors: ActorSettings = ActorSettings()
     learner: LearnerSettings = LearnerSettings()
     expert: ExpertSettings = ExpertSettings()
+    map: MapSettings = MapSettings()
+    search: SearchSettings = SearchSettings()
     replay: ReplaySettings = ReplaySettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
     stop: StopSettings = StopSettings()

@@ -13,6 +13,7 @@ from mentee.core.policy import Blueprint, Policy
 from mentee.core.rollout import Rollout
 from mentee.core.settings import AlgorithmSettings, Config
 from mentee.core.spaces import VECTOR, Kind, Spaces
+from mentee.learner.governor import Governor
 from mentee.learner.losses import policy_gradient_loss
 from mentee.learner.optimisers import Optimiser
 from mentee.learner.rewards import RewardShaper
@@ -52,6 +53,8 @@ class Algorithm(nn.Module, Generic[SettingsT]):
         separate = self.has_values and self.policy.value_head is None
         self.critic = ValueNetwork(self.spaces, network, self.hidden_dtype).to(self.device) if separate else None
         self.shape_rewards = RewardShaper(self.settings).to(self.device)
+        band = context.config.expert.accuracy
+        self.governor = Governor(*band).to(self.device) if band else None
         self.updates = 0
         self.version = 0  # of the policy's weights: one for each batch learnt from
 
@@ -112,10 +115,17 @@ class Algorithm(nn.Module, Generic[SettingsT]):
         if examples is None:
             return loss
         settings = self.context.config.expert
-        inputs = self.policy.normalise(examples.states)
-        distribution, values = self.evaluate(inputs) if settings.advantage == "critic" else self.policy(inputs)
+        term = self.expert_term(examples, settings.advantage, stats)
+        if self.governor is None:
+            return loss + settings.weight * term
+        stats["expert_weight"] = settings.weight * self.governor(stats["expert_accuracy"])
+        return loss + stats["expert_weight"] * term
+
+    def expert_term(self, examples: Examples, advantage: str, stats: Stats) -> Tensor:
+        smoothing, inputs = self.context.config.expert.smoothing, self.policy.normalise(examples.states)
+        distribution, values = self.evaluate(inputs) if advantage == "critic" else self.policy(inputs)
         returns = examples.returns * self.shape_rewards.scale
-        match settings.advantage:
+        match advantage:
             case "simple":
                 weights = torch.ones_like(returns)
             case "reward":
@@ -123,12 +133,15 @@ class Algorithm(nn.Module, Generic[SettingsT]):
             case "critic":
                 weights = (returns - values).clamp(min=0)
         log_probs = distribution.log_prob(examples.actions)
-        if settings.smoothing:
-            log_probs = log_probs.lerp(distribution.log_probs.mean(-1), settings.smoothing)
+        if smoothing:
+            log_probs = log_probs.lerp(distribution.log_probs.mean(-1), smoothing)
         term = policy_gradient_loss(log_probs, weights)
         stats["expert_loss"] = term.detach()
         stats["expert_accuracy"] = distribution.agrees(examples.actions).float().mean()
-        return loss + settings.weight * term
+        return term
+
+    def settle(self) -> None:
+        """The policy has been changed from outside, by cloning. Whatever trails it should start from here."""
 
     def get_extra_state(self) -> Tensor:
         return torch.tensor([self.updates, self.version])

@@ -1,6 +1,8 @@
 """The training loop: send weights, take a batch, update."""
 
+from collections import deque
 from dataclasses import replace
+from functools import cached_property
 from time import perf_counter
 from typing import Any, Protocol
 
@@ -12,6 +14,9 @@ from mentee.core.messages import Harvest, Weights
 from mentee.core.spaces import Arrays
 from mentee.learner.algorithm import Algorithm, Stats
 from mentee.learner.progress import Progress, Report
+from mentee.learner.warm_start import WarmStart
+
+_PRACTICE_WINDOW = 200
 
 
 class Source(Protocol):
@@ -28,6 +33,7 @@ class Learner:
         self._clock_origin: float | None = None
         self._account = Harvest()  # since the last report, which a lost actor may put off
         self._half_learnt = False
+        self._practice: deque[bool] = deque(maxlen=_PRACTICE_WINDOW)
 
     def advance(self, seconds: float) -> Report:
         """Train for about this long, or until the run should stop."""
@@ -35,10 +41,14 @@ class Learner:
         if self._clock_origin is None:
             self._clock_origin = started - progress.seconds
         while not progress.reason_to_stop(self._stop) and perf_counter() - started < seconds:
-            self._account.absorb(self._train_on_one_batch())
+            cloning = progress.cloned < self.algorithm.context.config.expert.cloning
+            self._account.absorb(self._clone() if cloning else self._train_on_one_batch())
             progress.seconds = perf_counter() - self._clock_origin
         account, self._account = self._account, Harvest()
         measures = {"updates": self.algorithm.updates} | {name: value.item() for name, value in self._stats.items()}
+        self._practice.extend(account.practice)
+        if self._practice:
+            measures["practice_success"] = sum(self._practice) / len(self._practice)
         reason = progress.reason_to_stop(self._stop)
         return Report(progress.model_copy(deep=True), reason, measures, account.lag, account.seconds, account.faults)
 
@@ -46,6 +56,17 @@ class Learner:
         if self._half_learnt:
             raise MenteeError("An update was cut short, and its state was not saved. The last checkpoint stands.")
         return self._finite_copy(self.algorithm)
+
+    @cached_property
+    def _warm_start(self) -> WarmStart:
+        return WarmStart(self.algorithm)
+
+    def _clone(self) -> Harvest:
+        started = perf_counter()
+        self._stats |= self._warm_start.update(self.progress.cloned)
+        self.progress.cloned += 1
+        finish_work(self.algorithm.device)
+        return Harvest(seconds={"update": perf_counter() - started})
 
     def _train_on_one_batch(self) -> Harvest:
         algorithm, started = self.algorithm, perf_counter()

@@ -13,6 +13,7 @@ class Progress(BaseModel):
     frames: int = 0
     episodes: int = 0
     seconds: float = 0
+    cloned: int = 0  # updates of the warm start
     recent_scores: list[float] = []
     next_episodes: dict[int, int] = {}  # by slot, so that a resumed run plays no seed twice
 

@@ -1,10 +1,11 @@
 """`load` and `evaluate`: a trained policy, without Ray."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property, reduce
 from operator import getitem
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -74,15 +75,32 @@ def evaluate(run: str | os.PathLike[str], *overrides: Override, episodes: int = 
     """Raw whole-game scores, on seeds that neither training nor generated demonstrations use."""
     if episodes < 1:
         raise MenteeError("--episodes should be at least 1.")
+    trained = open_trained(run, overrides)
+    env, ceiling = trained.config.env, trained.config.eval.ceiling
+    scores = [game.score for game in play_games(trained.policy, trained.config, episodes, trained.greedy)]
+    counted = [score for score in scores if ceiling is None or score <= ceiling]
+    protocol = {"env": env.id, "mode": "greedy" if trained.greedy else "sampled", "sticky": env.sticky}
+    left_out = {} if ceiling is None else {"over_ceiling": len(scores) - len(counted)}
+    return {"mean": float(np.mean(counted)) if counted else None, "scores": scores, **protocol, **left_out}
+
+
+class Trained(NamedTuple):
+    """A run's last policy, and the settings under which it is to play."""
+
+    config: Config
+    spaces: Spaces
+    policy: Policy
+    greedy: bool
+    added: list[Path]  # the demonstrations that `demos add` gave it
+
+
+def open_trained(run: str | os.PathLike[str], overrides: Iterable[Override]) -> Trained:
     folder = RunFolder(run)
     config, wanted = resolve(folder.read_config(), read_overrides(overrides))
     blueprint, policy = _load_policy(folder)
     if wanted.spaces != blueprint.spaces:
         raise MenteeError(f"Under these settings {config.env.id} has other observations or actions than in training.")
-    greedy = _is_greedy(config)
-    scores = play_games(policy, config, episodes, greedy)
-    protocol = {"env": config.env.id, "mode": "greedy" if greedy else "sampled", "sticky": config.env.sticky}
-    return {"mean": float(np.mean(scores)), "scores": scores, **protocol}
+    return Trained(config, blueprint.spaces, policy, _is_greedy(config), folder.added_files())
 
 
 def _is_greedy(config: Config) -> bool:

@@ -3,13 +3,14 @@
 import gc
 import json
 import sys
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import mentee
+from mentee.arguments import AsJson, Overrides, Recipe, Run
 from mentee.core.errors import MenteeError
+from mentee.demos.commands import demos
 
 if TYPE_CHECKING:
     from mentee.training import Result
@@ -20,18 +21,11 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-demos = typer.Typer(help="Look at demonstrations, and make them.", no_args_is_help=True)
 app.add_typer(demos, name="demos")
 
-Recipe = Annotated[str, typer.Argument(help="A bundled recipe, a YAML file, or a Gymnasium id (module:Id too).")]
-Run = Annotated[str, typer.Argument(help="The run's folder.")]
-Overrides = Annotated[
-    list[str] | None, typer.Argument(help="Settings, such as algo.name=acktr.", metavar="[KEY=VALUE]...")
-]
 Address = Annotated[str | None, typer.Option(help="A running Ray cluster. By default the run starts its own Ray.")]
 LiveRun = Annotated[str, typer.Argument(help="The run's folder or, with --address, its name.", metavar="RUN")]
 RunAddress = Annotated[str | None, typer.Option("--address", help="The Ray cluster on which the run trains.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 _SIGNAL_STATUSES = {"interrupted": 130, "terminated": 143}
 
@@ -89,12 +83,14 @@ def evaluate(
 ) -> None:
     """Score a run's last checkpoint."""
     result = mentee.evaluate(run, *overrides or [], episodes=episodes)
+    if as_json:
+        return print(json.dumps(result))
     scores, sticky = result["scores"], "" if result["sticky"] is None else f", sticky actions {result['sticky']:g}"
-    print(
-        json.dumps(result)
-        if as_json
-        else f"Mean score {result['mean']:,.2f} over {len(scores)} games of {result['env']}, "
-        f"from {min(scores):,.2f} to {max(scores):,.2f} ({result['mode']} actions{sticky})."
+    mean = "-" if result["mean"] is None else f"{result['mean']:,.2f}"
+    left_out = f" The mean leaves out {result['over_ceiling']} above eval.ceiling." if "over_ceiling" in result else ""
+    return print(
+        f"Mean score {mean} over {len(scores)} games of {result['env']}, "
+        f"from {min(scores):,.2f} to {max(scores):,.2f} ({result['mode']} actions{sticky}).{left_out}"
     )
 
 
@@ -105,41 +101,6 @@ def recipes() -> None:
 
     for name, text in bundled().items():
         print(f"{name:<24} {text.splitlines()[0].removeprefix('# ')}")
-
-
-@demos.command()
-def info(
-    file: Annotated[Path, typer.Argument(help="A demonstration file, or a folder of them.")],
-    env: Annotated[str | None, typer.Option(help="Also say whether it fits this environment's defaults.")] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Show a file's games. An action log is played, and its scores are checked."""
-    from mentee.demonstrations import inspect
-
-    facts = inspect(file, env)
-    if as_json:
-        return print(json.dumps(facts))
-    for number, (steps, score) in enumerate(zip(facts["steps"], facts["scores"], strict=True), 1):
-        print(f"Game {number}: {steps:,} steps, {'no rewards' if score is None else f'score {score:,g}'}")
-    return print("\n".join(facts["misfits"]) or f"It fits {env}.") if env else None
-
-
-@demos.command()
-def generate(
-    recipe: Recipe,
-    file: Annotated[Path, typer.Argument(help="A new .json action log, or a new .npz file.")],
-    overrides: Overrides = None,
-    episodes: Annotated[int | None, typer.Option(help="Short for expert.episodes.")] = None,
-) -> None:
-    """Make demonstrations with the scripted expert for a recipe's environment."""
-    from mentee.config import resolve
-    from mentee.demonstrations import generate_file
-    from mentee.recipes import read_overrides, read_recipe
-
-    count = [] if episodes is None else [f"expert.episodes={episodes}"]
-    config, blueprint = resolve(read_recipe(recipe), read_overrides([*(overrides or []), *count]))
-    log = generate_file(config, blueprint.spaces, file.expanduser())
-    print(f"Wrote {len(log.games)} games, {sum(len(game.actions) for game in log.games):,} steps in all, to {file}.")
 
 
 def _exit_with(result: "Result") -> None:

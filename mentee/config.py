@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import gymnasium
 
 from mentee.actors.catalogue import Description, UnknownEnvironment, describe
+from mentee.actors.exploration import EXPLORE
 from mentee.actors.generators import GENERATORS
 from mentee.cluster.plan import policy_lag
 from mentee.core.errors import MenteeError, nearest
 from mentee.core.networks import ImageEncoder
 from mentee.core.policy import Blueprint
-from mentee.core.settings import Config, EnvSettings
+from mentee.core.settings import SET_PREFIX, Config, EnvSettings
 from mentee.core.spaces import Kind, Spaces
 from mentee.learner.algorithm import Algorithm, Defaults
 from mentee.learner.algorithms import ALGORITHMS
@@ -102,10 +103,27 @@ def _check_as_a_whole(config: Config, spaces: Spaces) -> None:
         fitting = [other for other in ALGORITHMS if _fits(other, config, spaces)]
         others = "" if name in fitting else f" By their defaults, {', '.join(fitting)} can."
         raise MenteeError(f"{name} cannot train {config.env.id}: {objection}.{others}")
+    if objection := _expert_objection(config):
+        raise MenteeError(objection)
     # These raise what the learner would, without the wait for Ray.
     policy_lag(config, config.actors.count or 0, config.learner.device)
     for image in spaces.images:
         ImageEncoder(image, spaces.stack, config.network.convolutions)
+
+
+def _expert_objection(config: Config) -> str | None:
+    expert = config.expert
+    if EXPLORE in expert.demos and not config.map:
+        return "expert.demos=explore needs a map: set map.exact and map.near."
+    if any(source.startswith(SET_PREFIX) for source in expert.demos) and config.replay.url is None:
+        return "expert.demos names a set, which lives in a Redis of your own. Give that in replay.url."
+    if expert.progress and not config.map:
+        return "expert.progress needs a map: set map.exact and map.near."
+    if expert.progress and ALGORITHMS[config.algo.name].off_policy:
+        return "expert.progress is for on-policy algorithms, since replayed demonstrations lack that reward."
+    if expert.accuracy and expert.accuracy[0] > expert.accuracy[1]:
+        return "expert.accuracy is a band: give its lower end first."
+    return None
 
 
 def _fits(name: str, config: Config, spaces: Spaces) -> bool:
@@ -125,5 +143,8 @@ def _section(tree: Tree, name: str) -> Tree:
 
 def _with_absolute_paths(config: Config) -> Config:
     """So that a run resumes from any folder."""
-    demos = [name if name in GENERATORS else str(users_path(name).absolute()) for name in config.expert.demos]
+    demos = [
+        name if name in (*GENERATORS, EXPLORE) or name.startswith(SET_PREFIX) else str(users_path(name).absolute())
+        for name in config.expert.demos
+    ]
     return config.model_copy(update={"expert": config.expert.model_copy(update={"demos": demos})})

@@ -51,4 +51,5 @@ def describe_row(row: dict[str, Any]) -> str:
     text = (
         f"{row['steps']:>9,} steps  {row['seconds']:>5,.0f} s  {row['steps_per_second']:>6,.0f} steps/s  score {score}"
     )
-    return text if row.get("expert_accuracy") is None else f"{text}  expert {row['expert_accuracy']:.0%}"
+    shares = {"expert": row.get("expert_accuracy"), "practice": row.get("practice_success")}
+    return text + "".join(f"  {name} {share:.0%}" for name, share in shares.items() if share is not None)

@@ -12,6 +12,7 @@ from mentee.cluster.control import take_stop_request
 from mentee.cluster.plan import Plan
 from mentee.cluster.team import Team
 from mentee.core.errors import MenteeError
+from mentee.demos.inbox import Inbox
 from mentee.display import Display
 from mentee.learner.progress import Progress
 from mentee.metrics import MetricsLog, Row, Tally, bottleneck
@@ -24,8 +25,8 @@ _SIGNAL_REASONS = {signal.SIGINT: "interrupted", signal.SIGTERM: "terminated"}
 
 
 class Driver:
-    def __init__(self, plan: Plan, team: Team, folder: RunFolder, display: Display) -> None:
-        self._plan, self._team, self._folder, self._display = plan, team, folder, display
+    def __init__(self, plan: Plan, team: Team, folder: RunFolder, display: Display, inbox: Inbox) -> None:
+        self._plan, self._team, self._folder, self._display, self._inbox = plan, team, folder, display, inbox
         self._reason: str | None = None
         self._ordered: str | None = None  # the reason to stop that came from outside
 
@@ -43,9 +44,7 @@ class Driver:
                     ) from None
                 raise
         row = whole.row()
-        summary = row | {"reason": self._reason, "bottleneck": bottleneck(row, self._team.layout)}
-        self._folder.write_summary(summary)
-        return summary
+        return row | {"reason": self._reason, "bottleneck": bottleneck(row, self._team.layout)}
 
     def _train_from_checkpoint(self) -> Tally | None:
         """The whole tally once the run has ended, or None if a lost learner has taken it back to the checkpoint."""
@@ -55,6 +54,9 @@ class Driver:
         whole, recent, saved_at = Tally(start), Tally(start), monotonic()
         with closing(MetricsLog(self._folder)) as log:
             while True:
+                if chunks := self._inbox.take():
+                    self._team.add_demonstrations(chunks)
+                    self._display.say(f"Took in {len(chunks)} more demonstrations.")
                 report = self._team.advance(min(_STRETCH_SECONDS, config.checkpoint.seconds))
                 for fault in report.faults:
                     self._display.say(fault)

@@ -45,6 +45,8 @@ class RunFolder:
         self.config = self.path / "config.yaml"
         self.metrics = self.path / "metrics.jsonl"
         self.summary = self.path / "summary.json"
+        self.demonstrations = self.path / _DEMONSTRATIONS
+        self.added = self.demonstrations / "added"
         self.checkpoints = CheckpointFolder(self.path / "checkpoints")
 
     @classmethod
@@ -94,6 +96,9 @@ class RunFolder:
                 ]
         return tree
 
+    def added_files(self) -> list[Path]:
+        return sorted(self.added.glob("[!.]*"))
+
     def write_config(self, config: Config) -> None:
         tree = config.model_dump(mode="json")
         tree["expert"]["demos"] = [self._keep(source) for source in config.expert.demos]
@@ -124,7 +129,7 @@ class RunFolder:
 
     def _keep(self, source: str) -> str:
         """How the config should name demonstrations. Those that a resume might not find are copied into the run."""
-        path, kept = Path(source), self.path.absolute() / _DEMONSTRATIONS
+        path, kept = Path(source), self.demonstrations.absolute()
         if path.is_relative_to(kept):
             return path.relative_to(kept.parent).as_posix()
         if not path.is_absolute() or not (self._mirror or is_scratch(path)):
@@ -133,7 +138,7 @@ class RunFolder:
         try:
             copy.mkdir(parents=True)
             for file in find_files(path):
-                shutil.copyfile(file, copy / file.name.lstrip("."))
+                (shutil.copytree if file.is_dir() else shutil.copyfile)(file, copy / file.name.lstrip("."))
         except OSError as error:
             raise MenteeError(f"Cannot copy {path} into {self.location}: {error.strerror}.") from None
         return copy.relative_to(kept.parent).as_posix()

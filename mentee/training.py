@@ -1,6 +1,7 @@
 """`train` and `resume`."""
 
 import os
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,11 @@ from mentee.cluster.team import assemble
 from mentee.config import Resolved, resolve
 from mentee.core.errors import MenteeError
 from mentee.core.settings import Config
-from mentee.demonstrations import load_demonstrations
+from mentee.demos.inbox import Inbox
+from mentee.demos.loading import load_demonstrations
+from mentee.demos.making import with_searches_done
 from mentee.display import describe_row, open_display
 from mentee.driver import Driver
-from mentee.learner.algorithms import ALGORITHMS
 from mentee.recipes import Override, read_overrides, read_recipe
 from mentee.run_folder import RunFolder
 
@@ -21,7 +23,7 @@ from mentee.run_folder import RunFolder
 _FIXED = {
     "env": {"id", "kwargs", "frame_skip", "frame_stack", "size", "buttons"},
     "algo": {"name", "rewards"},
-    "network": {"convolutions", "hidden", "activation", "bias", "shared", "normalise", "centre"},
+    "network": {"convolutions", "hidden", "activation", "bias", "shared", "normalise", "centre", "blank"},
 }
 
 
@@ -78,12 +80,21 @@ def _run(resolved: Resolved, folder: RunFolder, address: str | None, quiet: bool
 
         config = config.model_copy(update={"replay": sign_in(config.replay)})
     with open_display(quiet) as display:
-        demonstrations = load_demonstrations(config, blueprint.spaces, ALGORITHMS[config.algo.name].off_policy)
-        plan = Plan(folder.name, folder.path, config, blueprint, demonstrations, folder.checkpoints, display.say)
-        with assemble(plan, address) as team:
+        searched = with_searches_done(config, folder.demonstrations, address, display.say)
+        if searched != config:
+            # From here on `resume` finds the games, whatever goes wrong.
+            folder.write_config(config := searched)
+        added = folder.added_files() if config.expert.demos else []
+        loaded = load_demonstrations(config, blueprint.spaces, added)
+        plan = Plan(
+            folder.name, folder.path, config, blueprint, loaded.chunks, loaded.tracks, folder.checkpoints, display.say
+        )
+        with assemble(plan, address) as team, closing(Inbox(loaded, folder, added, display.say)) as inbox:
             folder.write_config(config)
             display.say(_opening_line(plan, folder, team.layout.actors, team.layout.device))
-            summary = Driver(plan, team, folder, display).run()
+            summary = Driver(plan, team, folder, display, inbox).run()
+            summary |= {"search_steps": loaded.search_steps} if loaded.search_steps else {}
+            folder.write_summary(summary)
         display.say(f"{_closing_words(summary['reason'], config, folder)}\n{describe_row(summary)}")
         if summary["steps_per_second"]:
             display.say(f"Bottleneck: {summary['bottleneck']}.")

@@ -1,21 +1,22 @@
 """Finds and reads demonstration files."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field, ValidationError
 
-from mentee.core.action_log import ActionLog, LoggedGame, Renderer
+from mentee.core.action_log import FORMAT_VERSION, ActionLog, Presses, atari_log
 from mentee.core.errors import MenteeError, nearest
-from mentee.core.rollout import Rollout
-from mentee.core.settings import Count, EnvSettings, Section
-from mentee.core.spaces import Spaces
-from mentee.replay.npz import NpzFile
+from mentee.core.settings import Count, Section
+from mentee.replay.atari_reset import read_presses
+from mentee.replay.minari_datasets import is_dataset, read_dataset
+from mentee.replay.npz import read_npz
+from mentee.replay.recordings import Recording
 
-SUFFIXES = (".json", ".npz")
+_NOTES = ("namespace_metadata.json",)  # which Minari keeps beside its datasets
 _LARGEST_LOG_BYTES = 256 * 2**20
 _LONGEST_RECORDING_FRAMES = 10_000_000
 
@@ -36,42 +37,35 @@ class _ButtonRecording(Section):
         if sum(held for _, held in self.actions) != self.frames:
             raise MenteeError(f"its actions do not add up to {self.frames} frames")
         actions = [Action.__members__[name].value for name, held in self.actions for _ in range(held)]
-        env_id = f"ALE/{self.rom.title().replace('_', '')}-v5"
-        env = EnvSettings(id=env_id, kwargs={"full_action_space": True}, frame_skip=1, sticky=0.0, noops=0)
-        return ActionLog(env=env, games=[LoggedGame(seed=0, score=self.score, actions=actions)])
+        return atari_log(self.rom, actions, self.score)
 
 
 def find_files(path: Path) -> list[Path]:
-    """The file itself, or the demonstration files in a folder."""
+    """The file or dataset itself, or those in a folder."""
     if not path.exists():
         raise MenteeError(
             f"There is no file {path}.{nearest(path.name, (file.name for file in path.parent.glob('*')))}"
         )
-    if not path.is_dir():
+    if not path.is_dir() or is_dataset(path):
         return [path]
-    files = [file for file in sorted(path.iterdir()) if file.suffix.lower() in SUFFIXES and file.name[0] != "."]
-    if not files:
-        raise MenteeError(f"The folder {path} holds no {' or '.join(SUFFIXES)} file.")
+    visible = (file for file in sorted(path.iterdir()) if file.name[0] != "." and file.name not in _NOTES)
+    if not (files := [file for file in visible if file.suffix.lower() in _READERS or is_dataset(file)]):
+        raise MenteeError(f"The folder {path} holds no {', '.join(_READERS)} file, and no Minari dataset.")
     return files
 
 
-def open_file(path: Path) -> NpzFile | ActionLog:
-    match path.suffix.lower():
-        case ".npz":
-            return NpzFile(path)
-        case ".json":
-            return _read_action_log(path)
-    raise MenteeError(f"its name does not end in {' or '.join(SUFFIXES)}")
-
-
-def read_games(path: Path, settings: EnvSettings, spaces: Spaces, render: Renderer) -> Iterator[Rollout]:
-    with blaming(path):
-        file = open_file(path)
-        yield from render(file, settings) if isinstance(file, ActionLog) else file.rollouts(settings, spaces)
+def open_file(path: Path) -> Recording | ActionLog | Presses:
+    if is_dataset(path):
+        return read_dataset(path)
+    if (suffix := path.suffix.lower()) not in _READERS:
+        raise MenteeError(f"its name does not end in {', '.join(_READERS)}")
+    if suffix != ".npz" and path.stat().st_size > _LARGEST_LOG_BYTES:
+        raise MenteeError(f"it is over the limit of {_LARGEST_LOG_BYTES // 2**20} MB for an action log")
+    return _READERS[suffix](path)
 
 
 @contextmanager
-def blaming(path: Path) -> Iterator[None]:
+def blaming(path: object) -> Iterator[None]:
     """Readers say what is wrong with "it"; this says which file that is."""
     try:
         yield
@@ -85,8 +79,6 @@ def blaming(path: Path) -> Iterator[None]:
 
 
 def _read_action_log(path: Path) -> ActionLog:
-    if path.stat().st_size > _LARGEST_LOG_BYTES:
-        raise MenteeError(f"it is over the limit of {_LARGEST_LOG_BYTES // 2**20} MB for an action log")
     try:
         content = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
@@ -95,6 +87,13 @@ def _read_action_log(path: Path) -> ActionLog:
         raise MenteeError("it is not an action log, which is a JSON object with env and games")
     if "rom" in content:
         return _ButtonRecording.model_validate(content).as_action_log()
-    if isinstance(version := content.get("version"), int) and version > 1:
+    if isinstance(version := content.get("version"), int) and version > FORMAT_VERSION:
         raise MenteeError(f"it has version {version}, from a newer Mentee")
     return ActionLog.model_validate(content)
+
+
+_READERS: dict[str, Callable[[Path], Recording | ActionLog | Presses]] = {
+    ".json": _read_action_log,
+    ".npz": read_npz,
+    ".demo": read_presses,
+}

@@ -98,5 +98,39 @@ class Nested(Countdown):
         return float(action)
 
 
+class Ledge(gymnasium.Env):
+    """Only its far end pays. Pits lie on the way, and a beam that is deadly half of the time, from a random phase.
+
+    The actions wait, go left, go right, and jump over one cell. It observes the cell, whether it is dead, the beam's
+    clock, and which cell it is once more, one-hot.
+    """
+
+    LENGTH, PITS, BEAM = 30, (4, 9, 18, 25), (13, 14)
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 30}
+    observation_space = Box(0, LENGTH + 1, (LENGTH + 5,))
+    action_space = Discrete(4)
+
+    def __init__(self, render_mode=None):
+        self.render_mode = render_mode
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._cell, self._clock, self._dead = 0, self.np_random.integers(8), False
+        return self._observe(), {}
+
+    def step(self, action):
+        self._cell, self._clock = max(0, self._cell + (0, -1, 1, 2)[action]), (self._clock + 1) % 8
+        self._dead = self._cell in self.PITS or (self._cell in self.BEAM and self._clock < 4)
+        arrived = self._cell >= self.LENGTH
+        return self._observe(), float(arrived), bool(self._dead or arrived), False, {}
+
+    def render(self):
+        return np.broadcast_to(np.uint8(255 * self._observe()[3:, None]), (8, self.LENGTH + 2, 3))
+
+    def _observe(self):
+        return np.float32([self._cell, self._dead, self._clock, *np.eye(self.LENGTH + 2)[self._cell]])
+
+
+gymnasium.register("Ledge-v0", Ledge, max_episode_steps=200)
 for _environment in (Countdown, OneState, Bounded, Lamp, Nested):
     gymnasium.register(f"{_environment.__name__}-v0", _environment)

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 import mentee
-from mentee.demonstrations import inspect
+from mentee.demos.converting import inspect
 from mentee.run_folder import RunFolder
 from tests.conftest import ROOT
 

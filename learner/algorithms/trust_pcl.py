@@ -66,6 +66,9 @@ class TrustPCL(PathConsistency[TrustPCLSettings]):
             self.penalty += (wanted - self.penalty) * (1 - (1 - settings.lag_rate) ** (self.updates - updates_before))
         return stats | {"kl_weight": self.penalty}
 
+    def settle(self) -> None:
+        follow(*self._following, rate=1)
+
     def draw(self, count: int) -> list[Paths]:
         return [self.replay.windows(count, self.settings.length, self.settings.recency)]
 

@@ -1,6 +1,7 @@
 import multiprocessing
 import os
 import signal
+import time
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ import torch
 
 from mentee.actors.batched_inference import BatchedInference, InferenceServer
 from mentee.actors.evaluation import play_games
-from mentee.actors.forks import run_forked
+from mentee.actors.forks import Forks
 from mentee.core.errors import MenteeError
 from mentee.core.spaces import VECTOR
 
@@ -78,11 +79,15 @@ def test_batched_inference_gives_the_rollouts_that_local_inference_does(stage, r
         torch.testing.assert_close(vars(found), vars(expected), rtol=1e-4, atol=1e-4)
 
 
+def scores_of(made, count):
+    return [game.score for game in play_games(made.policy, made.config, count, greedy=False)]
+
+
 @pytest.mark.parametrize("environments", [1, 16])
 def test_evaluation_does_not_favour_short_episodes(stage, environments):
     def scores(count):
         made = stage(COUNTDOWN, "env.kwargs.lengths=[10,1000]", f"env.count={environments}")
-        return play_games(made.policy, made.config, count, greedy=False)
+        return scores_of(made, count)
 
     # The games are fixed by their numbers, so the same ones are played whatever their company.
     lengths = scores(24)
@@ -94,7 +99,7 @@ def test_evaluation_does_not_favour_short_episodes(stage, environments):
 
 def test_evaluation_plays_the_same_games_in_any_number_of_environments(stage):
     stages = [stage("CartPole-v1", f"env.count={count}") for count in (1, 3, 16)]
-    first, *others = (play_games(made.policy, made.config, 20, greedy=False) for made in stages)
+    first, *others = (scores_of(made, 20) for made in stages)
     assert len(set(first)) > 5
     assert others == [first, first]
 
@@ -105,7 +110,7 @@ def test_evaluation_plays_the_same_games_on_any_number_of_cores(stage, monkeypat
     made, scores = stage(env_id, "env.count=2", "eval.max_steps=100", *small), []
     for cores in (1, 2):
         monkeypatch.setattr("mentee.actors.forks.usable_cores", lambda cores=cores: cores)
-        scores.append(play_games(made.policy, made.config, 5, greedy=False))
+        scores.append(scores_of(made, 5))
     assert scores[0] == scores[1]
     assert len(set(scores[0])) > 1
 
@@ -116,5 +121,10 @@ def test_a_fork_that_fails_ends_the_others_with_its_error():
 
     for job, message in ((refuse, "Lower env.noops"), (lambda: os._exit(1), "crashed")):
         with pytest.raises(MenteeError, match=message):
-            run_forked([job, signal.pause])
+            list(Forks(2).run([job, signal.pause, signal.pause]))
         assert multiprocessing.active_children() == []
+
+
+def test_forks_give_their_outcomes_in_order_whichever_ends_first():
+    jobs = [lambda pause=pause: time.sleep(pause) or pause for pause in (0.2, 0, 0.05, 0.01)]
+    assert list(Forks(2).run(jobs)) == [0.2, 0, 0.05, 0.01]

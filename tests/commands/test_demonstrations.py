@@ -6,41 +6,15 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
-import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from mentee import MenteeError
-from mentee.config import resolve
 from mentee.core.spaces import VECTOR
-from mentee.demonstrations import generate_file, inspect, load_demonstrations
-from mentee.recipes import read_overrides, read_recipe
-from mentee.replay.chunks import unpack
-
-
-def resolved(recipe, *overrides):
-    config, blueprint = resolve(read_recipe(recipe), read_overrides(overrides))
-    return config, blueprint.spaces
-
-
-def games(recipe, demos, *overrides):
-    """As the learner gets them."""
-    chunks = load_demonstrations(*resolved(recipe, {"expert.demos": demos}, *overrides), off_policy=False)
-    return list(map(unpack, chunks))
-
-
-def saved(arrays, name="demos.npz"):
-    np.savez(name, **{key: array for key, array in arrays.items() if array is not None})
-    return Path(name)
-
-
-def logged(content):
-    Path("log.json").write_text(json.dumps(content))
-    return Path("log.json")
-
-
-def assert_same(found, expected):
-    torch.testing.assert_close(list(map(vars, found)), list(map(vars, expected)), rtol=0, atol=0)
+from mentee.demos.converting import inspect
+from mentee.demos.making import generate_file
+from tests.commands.demos import assert_same, games, logged, resolved, saved
+from tests.commands.runs import train
 
 
 @pytest.fixture
@@ -205,7 +179,7 @@ def test_detours_are_imitated_as_corrected_and_replayed_as_played(source):
     settings = {"expert.demos": source, "expert.episodes": 1, "expert.detours": 0.02}
     config, spaces = resolved("MountainCar-v0", settings)
     (logged_game,) = generate_file(config, spaces, Path("demos.json")).games
-    imitated, replayed = (unpack(*load_demonstrations(config, spaces, off_policy)) for off_policy in (False, True))
+    imitated, replayed = (games("MountainCar-v0", source, settings, f"algo.name={name}")[0] for name in ("ppo", "sac"))
     velocities = imitated.observations[VECTOR][:-1, 0, 1]
     assert imitated.actions[:, 0].tolist() == np.where(velocities > 0, 2, 0).tolist()
     assert replayed.actions[:, 0].tolist() == logged_game.actions != imitated.actions[:, 0].tolist()
@@ -260,7 +234,7 @@ def test_a_log_written_by_hand_needs_no_defaults_and_replays_its_very_actions(re
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "newer Mentee"),
+        ({"version": 3}, "newer Mentee"),
         ({"games": []}, "games: .*at least 1"),
         ({"games": [{"seed": 0, "score": 5, "actions": [0]}]}, "replays to 1, not to its recorded score of 5"),
         ({"games": [{"seed": 0, "score": 1, "actions": [2]}]}, "it has action 2"),
@@ -304,7 +278,7 @@ def test_what_needs_rewards_refuses_demonstrations_without_them(plain, record):
     with pytest.raises(MenteeError, match=r"has no rewards; set expert\.advantage=simple"):
         games("CartPole-v1", path, "expert.advantage=critic")
     with pytest.raises(MenteeError, match=r"set expert\.share=0"):
-        load_demonstrations(*resolved("CartPole-v1", "algo.name=sac", {"expert.demos": path}), off_policy=True)
+        games("CartPole-v1", path, "algo.name=sac")
     with pytest.raises(MenteeError, match="negative returns"):
         games("Pendulum-v1", saved(record("Pendulum-v1", episodes=1)), "expert.advantage=reward")
 
@@ -315,3 +289,12 @@ def test_what_needs_rewards_refuses_demonstrations_without_them(plain, record):
 def test_peoples_recordings_replay_to_their_scores(cli, shared, game, score):
     done = cli("demos", "info", shared / "demos" / f"{game}.json", "--json")
     assert (json.loads(done.stdout)["scores"], done.stderr) == ([score], "")
+
+
+def test_a_set_ten_times_the_cache_rotates_through_it(record):
+    Path("many").mkdir()
+    for number in range(10):
+        saved(record("tests.envs:Lamp-v0", episodes=20), f"many/{number}.npz")
+    run = train("tests.envs:Lamp-v0", "bc", "expert.demos=many", "expert.cache=100", batches=20)
+    assert 50 < run.summary["expert_steps"] <= 100
+    assert run.summary["updates"] == 40

@@ -6,13 +6,14 @@ import torch
 
 from mentee.core.lens import Lens
 from mentee.core.networks import ImageEncoder
+from mentee.core.settings import NetworkSettings
 from mentee.core.spaces import Image
 
 
 @pytest.mark.parametrize(("spread", "deviation"), [(200, None), (4, 16)])
 def test_a_centred_image_is_its_difference_from_the_mean_over_twice_the_deviation(spread, deviation):
     frames = np.random.default_rng(0).integers(spread, size=(10, 4, 5, 6, 1), dtype=np.uint8)
-    lens = Lens(Image(shape=(5, 6, 1)), centre=True, dtype=torch.float32)
+    lens = Lens(Image(shape=(5, 6, 1)), NetworkSettings(centre=True), dtype=torch.float32)
     lens.absorb(frames[:3])
     lens.absorb(frames[3:])
     expected = (frames - frames.mean((0, 1))) / (2 * (deviation or np.sqrt(frames.var((0, 1)).mean())))
@@ -20,7 +21,7 @@ def test_a_centred_image_is_its_difference_from_the_mean_over_twice_the_deviatio
 
 
 def test_an_image_that_is_not_centred_runs_from_0_to_1_and_keeps_no_state():
-    lens = Lens(Image(shape=(1, 2, 1)), centre=False, dtype=torch.float32)
+    lens = Lens(Image(shape=(1, 2, 1)), NetworkSettings(), dtype=torch.float32)
     lens.absorb(frames := np.uint8([0, 255]).reshape(1, 1, 1, 2, 1))
     assert lens(torch.from_numpy(frames)).flatten().tolist() == pytest.approx([0, 1])
     assert not lens.state_dict()
@@ -32,3 +33,10 @@ def test_a_stack_becomes_channels_frame_by_frame(count, stack, channels, dtype):
     frames = torch.randn(2 * count, stack, 5, 6, channels, generator=torch.Generator().manual_seed(0)).to(dtype)[::2]
     encoder = ImageEncoder(Image(shape=(5, 6, channels)), stack, convolutions=[])
     assert torch.equal(encoder(frames), torch.cat(frames.unbind(1), dim=-1).flatten(1))
+
+
+def test_blanked_rows_are_hidden():
+    lens = Lens(Image(shape=(4, 1, 1)), NetworkSettings(blank=(1, 3)), torch.float32)
+    assert lens(torch.full((1, 2, 4, 1, 1), 255, dtype=torch.uint8)).flatten().tolist() == pytest.approx(
+        [1, 0, 0, 1] * 2
+    )

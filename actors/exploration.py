@@ -1,0 +1,135 @@
+"""Finds a game from nothing, as Go-Explore does (Ecoffet et al.): return to a known cell, and wander on from there."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import count
+from time import monotonic
+from typing import NamedTuple
+
+import numpy as np
+
+from mentee.actors.catalogue import make_unlimited
+from mentee.actors.forks import Pool
+from mentee.actors.guided_search import Found
+from mentee.actors.places import DEAD, UNSAFE, Map, is_goal
+from mentee.actors.tape import Moment, Tape
+from mentee.core.errors import MenteeError
+from mentee.core.seeds import Purpose, derive_seed
+from mentee.core.settings import Config
+
+EXPLORE = "explore"  # as a source in `expert.demos`
+
+Cell = tuple[float, ...]
+Merit = tuple[float, int]  # the score, and then fewer steps
+
+_WANDER_STEPS = 30
+_REPEAT_CHANCE = 0.8
+_WANDERS_PER_CHOICE = 8
+# A job is lent this many cells, and reports back after this many wanders.
+_CELLS_LENT, _WANDERS_PER_JOB = 256, 512
+_LARGEST_ARCHIVE = 200_000
+_REPORT_SECONDS = 30
+
+
+class _Archive:
+    """The best way known to each cell, and how often it has been wandered from since."""
+
+    def __init__(self, moments: dict[Cell, Moment], visits: dict[Cell, int]) -> None:
+        self.moments, self.visits = moments, visits
+
+    def offer(self, cell: Cell, moment: Moment) -> None:
+        known = self.moments.get(cell)
+        if known is None or moment.score > known.score:
+            self.visits[cell] = 0
+        if known is None or _merit(moment) > _merit(known):
+            self.moments[cell] = moment
+
+    def choose(self, count: int, rng: np.random.Generator) -> list[Cell]:
+        """Mostly cells that are little tried, and far along in score."""
+        cells = list(self.moments)
+        scores = np.array([moment.score for moment in self.moments.values()])
+        ranks = np.unique(-scores, return_inverse=True)[1]
+        weights = 1 / ((1 + np.array([self.visits[cell] for cell in cells])) ** 2 * (1 + ranks))
+        return [cells[at] for at in rng.choice(len(cells), count, p=weights / weights.sum())]
+
+
+class _Findings(NamedTuple):
+    moments: dict[Cell, Moment]
+    visits: dict[Cell, int]
+    goal: Moment | None
+    steps: int
+
+
+def explore(config: Config, pool: Pool, announce: Callable[[str], None]) -> Found:
+    """The first game to reach the search's goal or, when its time is up, the one with the highest score."""
+    seed, world, started = derive_seed(config.seed, Purpose.DEMONSTRATION), Map(config.map), monotonic()
+    with make_unlimited(config.env) as emulator:
+        first = Tape(emulator, seed).mark()
+        cell = world.cell(world.place(emulator, 0), config.search.cell)
+    archive, rng, steps, reported = _Archive({cell: first}, {cell: 0}), np.random.default_rng(seed), 0, started
+    for round_number in count():
+        records = {cell: _merit(moment) for cell, moment in archive.moments.items()}
+        jobs = []
+        for job in range(pool.width):
+            cells = archive.choose(_CELLS_LENT, rng)
+            lent = _Archive({cell: archive.moments[cell] for cell in cells}, {c: archive.visits[c] for c in cells})
+            jobs.append(partial(_wander, config, lent, records, [seed, round_number, job]))
+        for findings in list(pool.run(jobs)):
+            steps += findings.steps
+            if findings.goal:
+                return Found(findings.goal.as_game(), steps)
+            for cell, moment in findings.moments.items():
+                archive.offer(cell, moment)
+            for cell, visits in findings.visits.items():
+                archive.visits[cell] += visits
+        best = max(archive.moments.values(), key=_merit)
+        if monotonic() - reported > _REPORT_SECONDS:
+            announce(f"Exploring: {steps:,} steps, {len(archive.moments):,} cells, best score {best.score:,g}.")
+            reported = monotonic()
+        if monotonic() - started > config.search.seconds:
+            break
+        if len(archive.moments) > _LARGEST_ARCHIVE:
+            raise MenteeError(
+                f"Exploring found over {_LARGEST_ARCHIVE:,} cells. Raise search.cell, or shorten map.exact."
+            )
+    if not len(best.actions):
+        raise MenteeError(f"Exploring found no reward in {steps:,} steps. Raise search.seconds, or refine the map.")
+    return Found(best.as_game(), steps)
+
+
+def _merit(moment: Moment) -> Merit:
+    return moment.score, -len(moment.actions)
+
+
+def _wander(config: Config, archive: _Archive, records: dict[Cell, Merit], seed: list[int]) -> _Findings:
+    """What it finds is wandered from at once, so that one job can follow a passage to its end."""
+    rng, world, records = np.random.default_rng(seed), Map(config.map), dict(records)
+    found: dict[Cell, Moment] = {}
+    visits: dict[Cell, int] = {}
+    with make_unlimited(config.env) as emulator:
+        tape = Tape(emulator, seed[0])
+        for _ in range(_WANDERS_PER_JOB // _WANDERS_PER_CHOICE):
+            for origin in archive.choose(_WANDERS_PER_CHOICE, rng):
+                archive.visits[origin] += 1
+                visits[origin] = visits.get(origin, 0) + 1
+                tape.go_to(archive.moments[origin])
+                for action in _random_presses(tape.choices, rng):
+                    step = tape.play(action)
+                    if is_goal(config.search, emulator, tape.score):
+                        return _Findings(found, visits, tape.mark(), tape.steps_taken)
+                    place = world.place(emulator, tape.score)
+                    if place[DEAD] or step.terminated or step.truncated:
+                        break
+                    cell, merit = world.cell(place, config.search.cell), (tape.score, -len(tape.actions))
+                    if not place[UNSAFE] and (cell not in records or merit > records[cell]):
+                        moment = found[cell] = tape.mark()
+                        if cell in archive.moments or cell not in records or merit[0] > records[cell][0]:
+                            archive.offer(cell, moment)
+                        records[cell] = merit
+    return _Findings(found, visits, None, tape.steps_taken)
+
+
+def _random_presses(choices: range, rng: np.random.Generator) -> list[int]:
+    """Each is held for a while, or the player would only tremble on the spot."""
+    changes = np.cumsum(rng.random(_WANDER_STEPS) > _REPEAT_CHANCE)
+    return rng.integers(choices.start, choices.stop, _WANDER_STEPS + 1)[changes].tolist()

@@ -1,0 +1,156 @@
+"""Gets more from action logs: episodes that start from their states, and a reward for progress along them."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mentee.actors.catalogue import make_unlimited
+from mentee.actors.emulator import Emulator, Step
+from mentee.actors.places import DEAD, SCORE, UNSAFE, Map
+from mentee.actors.playback import checked_steps, played_actions
+from mentee.actors.tape import Moment
+from mentee.core.action_log import LoggedGame
+from mentee.core.settings import Config
+from mentee.core.spaces import Arrays
+
+_START_SPACING, _MOST_STARTS = 16, 2000  # in one game
+_LOOK_AHEAD = 40
+# Without progress, practice ends after this many steps: enough to wait for a timed obstacle.
+_PATIENCE = 64
+# Starts share their record of failures within a cell this many times `map.within` wide or, without a map, within
+# the same one of this many parts of their games.
+_CELL_WIDTH, _PARTS = 12, 10
+_FORGETTING = 0.2
+# Added to each failure rate, so that what has been mastered is not forgotten.
+_LEAST_SHARE = 0.05
+
+
+class Start(NamedTuple):
+    position: int  # steps into its game, once `action` has been played
+    moment: Moment
+    action: Any  # a restored emulator shows nothing until it has taken a step
+
+
+class Track(NamedTuple):
+    """One demonstration, as practice needs it."""
+
+    places: np.ndarray  # before each step, and after the last
+    starts: list[Start]
+
+
+def survey(config: Config, games: Sequence[tuple[int, LoggedGame]]) -> Iterator[Track]:
+    world = Map(config.map)
+    with make_unlimited(config.env) as emulator:
+        for number, game in games:
+            emulator.reset(game.seed)
+            actions = played_actions(emulator.spaces.actions, game, number)
+            history = np.array(actions)
+            spacing = max(1, min(_START_SPACING, len(actions) // _PARTS), len(actions) // _MOST_STARTS)
+            score, places, starts = 0.0, [world.place(emulator, 0)], []
+            moment = Moment(game.seed, history[:0], score, emulator.save())
+            for position, step in enumerate(checked_steps(emulator, game, number), 1):
+                score += step.reward
+                places.append(place := world.place(emulator, score))
+                over = step.terminated or step.truncated or position == len(actions)
+                due = (position - 1) % spacing == 0 and position >= game.lead_in
+                if due and not (over or place[DEAD] or place[UNSAFE]):
+                    starts.append(Start(position, moment, actions[position - 1]))
+                if position % spacing == 0:
+                    snapshot = emulator.save()
+                    moment = Moment(game.seed, history[: position if snapshot is None else 0], score, snapshot)
+            yield Track(np.array(places), starts)
+
+
+class Coach:
+    """Begins the episodes of one actor's slots. Practice starts most often where it has lately failed."""
+
+    def __init__(self, config: Config, tracks: Sequence[Track]) -> None:
+        self.settings, self.map = config.expert, Map(config.map) if config.map else None
+        self._tracks = tracks
+        groups = defaultdict(list)
+        for track in tracks:
+            for start in track.starts:
+                place, part = track.places[start.position], _PARTS * start.position // len(track.places)
+                key = self.map.cell(place, _CELL_WIDTH * (config.map.within or 0.1)) if self.map else part
+                groups[key].append((track, start))
+        self._groups = list(groups.values())
+        self._failure_rates = np.ones(len(groups))
+        self._results: list[bool] = []
+
+    def begin(self, emulator: Emulator, slot: int, seed: int) -> tuple[Arrays, "Attempt"]:
+        rng, share = np.random.default_rng(seed), self.settings.starts
+        # Spread evenly over the slots, and so over the actors. Slot 0 always plays whole games.
+        if not self._groups or math.floor((slot + 1) * share) == math.floor(slot * share):
+            return emulator.reset(seed), Attempt(self, emulator, self._tracks[int(rng.integers(len(self._tracks)))])
+        weights = self._failure_rates + _LEAST_SHARE
+        group = int(rng.choice(len(weights), p=weights / weights.sum()))
+        track, start = self._groups[group][rng.integers(len(self._groups[group]))]
+        start.moment.enter(emulator, seed)
+        step = emulator.step(start.action)
+        return step.observation, Attempt(self, emulator, track, start.position, start.moment.score + step.reward, group)
+
+    def note(self, group: int, passed: bool) -> None:
+        self._failure_rates[group] += _FORGETTING * ((not passed) - self._failure_rates[group])
+        self._results.append(passed)
+
+    def take_results(self) -> list[bool]:
+        results, self._results = self._results, []
+        return results
+
+
+class Attempt:
+    """One episode beside one demonstration."""
+
+    def __init__(
+        self,
+        coach: Coach,
+        emulator: Emulator,
+        track: Track,
+        position: int = 0,
+        score: float = 0,
+        group: int | None = None,
+    ) -> None:
+        self._coach, self._emulator, self._places, self._group = coach, emulator, track.places, group
+        self._position, self._score, self._idle = position, score, 0
+        self._finish = min(position + coach.settings.stretch, len(track.places) - 1)
+
+    @property
+    def is_practice(self) -> bool:
+        return self._group is not None
+
+    def judge(self, step: Step) -> Step:
+        """The step as it is learnt from: with any reward for progress, and with the end of a practice episode."""
+        if not self.is_practice and not self._coach.settings.progress:
+            return step
+        self._score += step.reward
+        self._idle += 1
+        world = self._coach.map
+        step, passed, stalled = self._by_place(step, world) if world else self._by_score(step)
+        if self._group is None:
+            return step
+        terminated = step.terminated or step.life_lost
+        if terminated or step.truncated or passed or stalled:
+            self._coach.note(self._group, passed)
+            return step._replace(terminated=terminated, truncated=not terminated)
+        return step
+
+    def _by_place(self, step: Step, world: Map) -> tuple[Step, bool, bool]:
+        place = world.place(self._emulator, self._score)
+        reached = world.matches(self._places[self._position : self._position + _LOOK_AHEAD + 1], place)
+        if gain := int(reached[-1]) if len(reached) else 0:
+            self._position, self._idle = self._position + gain, 0
+        # A demonstration may die on purpose, as a short cut.
+        died = bool(self.is_practice and place[DEAD] and not len(reached))
+        step = step._replace(
+            reward=step.reward + gain * self._coach.settings.progress, terminated=step.terminated or died
+        )
+        return step, self._position >= self._finish, self._idle >= _PATIENCE
+
+    def _by_score(self, step: Step) -> tuple[Step, bool, bool]:
+        """Without a map, practice plays to the end, and passes if it has scored as much as the demonstration."""
+        stalled = self._idle >= _PATIENCE + 2 * (len(self._places) - self._position)
+        over = step.terminated or step.truncated or step.life_lost or stalled
+        return step, bool(over and self._score >= self._places[-1, SCORE] - 1e-6), stalled

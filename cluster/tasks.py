@@ -1,0 +1,39 @@
+"""Spreads a search over a Ray cluster's CPUs or, without one, over this machine's."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from mentee.actors.forks import Outcome, Pool, forks_for
+from mentee.cluster.runtime import on_a_cluster
+from mentee.core.errors import MenteeError
+
+
+class _RayTasks:
+    def __init__(self) -> None:
+        import ray
+
+        from mentee.cluster.placement import autoscales
+
+        self.width = max(1, int(ray.cluster_resources().get("CPU", 0)))
+        if not ray.cluster_resources().get("CPU") and not autoscales():
+            raise MenteeError("The search needs a CPU, and the cluster has none. Add a node.")
+
+    def run(self, jobs: Sequence[Callable[[], Outcome]]) -> Iterator[Outcome]:
+        import ray
+
+        from mentee.cluster.remote import fetch
+
+        task: Any = ray.remote(lambda job: job())
+        references = [task.options(name="search").remote(job) for job in jobs]
+        try:
+            yield from map(fetch, references)
+        finally:
+            for reference in references:
+                ray.cancel(reference, force=True)
+
+
+@contextmanager
+def open_pool(address: str | None, env_id: str, announce: Callable[[str], None]) -> Iterator[Pool]:
+    with on_a_cluster(address, env_id, announce) as joined:
+        yield _RayTasks() if joined else forks_for(env_id)

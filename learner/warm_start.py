@@ -1,0 +1,31 @@
+"""Cloning before any algorithm's own training, so that its first steps are already like the expert's."""
+
+from typing import Any
+
+from mentee.core.batches import Examples
+from mentee.core.graphs import graphed
+from mentee.learner.algorithm import Algorithm, Stats
+from mentee.learner.optimisers import Adam, minimise
+
+
+class WarmStart:
+    """Its optimiser is not saved: a run that resumes in the middle gathers the moments again."""
+
+    def __init__(self, algorithm: Algorithm[Any]) -> None:
+        assert algorithm.context.expert
+        self._algorithm, self._expert = algorithm, algorithm.context.expert
+        self._settings = algorithm.context.config.expert
+        self._optimiser = Adam(algorithm.policy.parameters(), self._settings.cloning_rate)
+        self._graphed_step = graphed(self._step, algorithm.device)
+
+    def update(self, done: int) -> Stats:
+        self._optimiser.scale_rate(1 - done / self._settings.cloning)
+        stats = self._graphed_step(self._expert.examples(self._settings.batch))
+        if done + 1 == self._settings.cloning:
+            self._algorithm.settle()
+        return stats
+
+    def _step(self, examples: Examples) -> Stats:
+        stats: Stats = {}
+        minimise(self._algorithm.expert_term(examples, "simple", stats), self._optimiser)
+        return stats

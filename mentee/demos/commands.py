@@ -1,0 +1,129 @@
+"""The `mentee demos` commands. Each imports what it needs, so that `--help` is instant."""
+
+import json
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mentee.arguments import AsJson, Overrides, Recipe, Run
+
+demos = typer.Typer(help="Look at, convert, record, make and add demonstrations.", no_args_is_help=True)
+
+Source = Annotated[Path, typer.Argument(help="A demonstration file, a Minari dataset, or a folder of them.")]
+Target = Annotated[Path, typer.Argument(help="A new .json action log, .npz file, or Minari dataset such as games-v0.")]
+say = partial(print, flush=True)
+
+
+@demos.command()
+def info(
+    file: Source,
+    env: Annotated[str | None, typer.Option(help="An id or a recipe: also say whether the file fits it.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show a file's games. An action log is played, and its scores are checked."""
+    from mentee.demos.converting import inspect
+
+    facts = inspect(file, env)
+    if as_json:
+        return print(json.dumps(facts))
+    for number, (steps, score) in enumerate(zip(facts["steps"], facts["scores"], strict=True), 1):
+        print(f"Game {number}: {steps:,} steps, {'no rewards' if score is None else f'score {score:,g}'}")
+    return print("\n".join(facts["misfits"]) or f"It fits {env}.") if env else None
+
+
+@demos.command()
+def convert(
+    file: Annotated[Path, typer.Argument(help="A demonstration file, or a Minari dataset.")],
+    target: Target,
+    env: Annotated[str | None, typer.Option(help="An id or a recipe: the game, and the size of its frames.")] = None,
+) -> None:
+    """Write demonstrations in another format."""
+    from mentee.demos import converting
+
+    converting.convert(file.expanduser(), target.expanduser(), env)
+    print(f"Wrote {target}.")
+
+
+@demos.command()
+def record(
+    recipe: Recipe,
+    file: Annotated[Path, typer.Argument(help="A .json action log. If it exists, games are added to it.")],
+    overrides: Overrides = None,
+    start: Annotated[Path | None, typer.Option("--from", help="Begin where this log ends, as at a gap.")] = None,
+    keys: Annotated[str | None, typer.Option(help="One for each action, as in none,left,right,up+space.")] = None,
+    speed: Annotated[float, typer.Option(help="Times the game's own pace.")] = 1,
+) -> None:
+    """Play in a window, with the keyboard."""
+    from mentee.config import resolve
+    from mentee.demos import recording
+    from mentee.recipes import read_overrides, read_recipe
+
+    config = resolve(read_recipe(recipe), read_overrides(overrides or [])).config
+    recording.record(config, file.expanduser(), start and start.expanduser(), keys, speed, say)
+
+
+@demos.command()
+def generate(
+    recipe: Annotated[str, typer.Argument(help="A recipe or an id, or the folder of a trained run.")],
+    file: Target,
+    overrides: Overrides = None,
+    episodes: Annotated[int | None, typer.Option(help="Short for expert.episodes.")] = None,
+    least: Annotated[float | None, typer.Option(help="From a run: drop the games below this score.")] = None,
+    address: Annotated[str | None, typer.Option(help="A Ray cluster to search on.")] = None,
+) -> None:
+    """Make demonstrations with a trained run, a search or a script."""
+    from mentee.agent import open_trained
+    from mentee.config import resolve
+    from mentee.core.errors import MenteeError
+    from mentee.demos.making import generate_file, generate_from_run
+    from mentee.recipes import bundled, read_overrides, read_recipe, users_path
+
+    changes = [*(overrides or []), *([] if episodes is None else [f"expert.episodes={episodes}"])]
+    if recipe not in bundled() and ("://" in recipe or (users_path(recipe) / "config.yaml").exists()):
+        log = generate_from_run(open_trained(recipe, changes), file.expanduser(), least)
+    elif least is not None:
+        raise MenteeError(f"--least is for the games of a trained run, and {recipe} is not a run's folder.")
+    else:
+        config, blueprint = resolve(read_recipe(recipe), read_overrides(changes))
+        log = generate_file(config, blueprint.spaces, file.expanduser(), address, say)
+    print(f"Wrote {len(log.games)} games, {sum(len(game.actions) for game in log.games):,} steps in all, to {file}.")
+
+
+@demos.command()
+def add(
+    target: Annotated[str, typer.Argument(help="A run's folder, or set:NAME.")],
+    file: Source,
+    url: Annotated[str | None, typer.Option(help="The Redis that holds the set.")] = None,
+) -> None:
+    """Give more demonstrations to a run while it trains, or to a set that runs share."""
+    from mentee.core.settings import SET_PREFIX
+    from mentee.demos.adding import add_to_run, add_to_set
+
+    if target.startswith(SET_PREFIX):
+        print(f"{target} now holds {add_to_set(target, file, url)} files.")
+    else:
+        print(f"Added {add_to_run(target, file)} games to {target}.")
+
+
+@demos.command()
+def gaps(
+    run: Run,
+    folder: Annotated[Path, typer.Argument(help="A new folder, for pictures and saved states.")],
+    overrides: Overrides = None,
+    episodes: Annotated[int, typer.Option(min=1, max=10_000, help="Whole games to play.")] = 20,
+) -> None:
+    """Find where a run needs more demonstrations."""
+    from mentee.agent import open_trained
+    from mentee.demos.gaps import report_gaps
+
+    found = report_gaps(open_trained(run, overrides or []), folder.expanduser(), episodes)
+    for rank, gap in enumerate(found, 1):
+        files = ", ".join(str(folder / gap[kind]) for kind in ("picture", "start") if kind in gap)
+        print(
+            f"{rank}. {gap['games']} of {episodes} games, as at step {gap['step']:,}, score {gap['score']:,g}: {files}"
+        )
+    print(
+        "Play on from one with `mentee demos record --from`." if found else "No game strayed from the demonstrations."
+    )

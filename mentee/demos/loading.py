@@ -1,0 +1,136 @@
+"""Turns a run's sources of demonstrations into chunks for the store, and tracks for practice."""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from mentee.actors.forks import forks_for
+from mentee.actors.generators import GENERATORS, generate
+from mentee.actors.playback import misfit, render
+from mentee.actors.practice import Track, survey
+from mentee.core.action_log import LoggedGame
+from mentee.core.errors import MenteeError, nearest
+from mentee.core.rollout import Rollout, returns_to_go
+from mentee.core.settings import SET_PREFIX, Config
+from mentee.core.spaces import Spaces
+from mentee.demos.reading import read
+from mentee.learner.algorithms import ALGORITHMS
+from mentee.replay.chunks import Chunk, pack
+from mentee.replay.files import blaming, find_files
+from mentee.replay.recordings import Recording
+
+Numbered = list[tuple[int, LoggedGame]]
+
+
+@dataclass
+class Demonstrations:
+    """One chunk for each game. Only one game at a time is held uncompressed."""
+
+    config: Config
+    spaces: Spaces
+    surveying: bool = False  # whether practice needs tracks
+    chunks: list[Chunk] = field(default_factory=list)
+    tracks: list[Track] = field(default_factory=list)
+    search_steps: int = 0
+    set_sizes: dict[str, int] = field(default_factory=dict)  # the files of each set that have been read
+
+    def add_source(self, source: str) -> None:
+        path = Path(source)
+        if source in GENERATORS:
+            games = []
+            for game in generate(source, self.config, self._corrected):
+                self.chunks += self._packed([game.rollout], f"expert.demos: a game of {source}")
+                games.append(game.logged)
+            self.tracks += self._surveyed(list(enumerate(games, 1)))
+        elif source.startswith(SET_PREFIX):
+            self.add_new_files_of(source)
+            if not self.set_sizes.get(source):
+                raise MenteeError(f"expert.demos: {source} is empty. Fill it with `mentee demos add {source} FILE`.")
+        elif path.exists():
+            for file in find_files(path):
+                self.add_file(file)
+        else:
+            hint = nearest(path.name, [*GENERATORS, *(file.name for file in path.parent.glob("*"))])
+            if "," in source or not hint:
+                hint = " Write several as [first.npz,second.json], and none as []."
+            raise MenteeError(f"expert.demos: there is no file, folder or generator {source}.{hint}")
+
+    def add_file(self, file: Path, name: object = None) -> None:
+        """All of its games, or none."""
+        env = self.config.env
+        with blaming(name or file):
+            content = read(file, env.id)
+            if isinstance(content, Recording):
+                self.chunks += self._packed(content.rollouts(env, self.spaces))
+                return
+            if problem := misfit(content, env):
+                raise MenteeError(problem)
+            games, pool = list(enumerate(content.games, 1)), forks_for(env.id)
+            size = -(-len(games) // pool.width)
+            jobs = [partial(self._played, games[start : start + size]) for start in range(0, len(games), size)]
+            for chunks, tracks in list(pool.run(jobs)):
+                self.chunks += chunks
+                self.tracks += tracks
+            self.search_steps += content.search_steps
+
+    def add_new_files_of(self, source: str) -> None:
+        from mentee.replay.sets import SharedSet
+
+        shared = SharedSet(self.config.replay.url or "", source)
+        for index in range(self.set_sizes.get(source, 0), len(shared)):
+            suffix, data = shared.file(index)
+            self.set_sizes[source] = index + 1
+            with tempfile.NamedTemporaryFile(suffix=suffix) as file:
+                Path(file.name).write_bytes(data)
+                self.add_file(Path(file.name), f"{source}, file {index + 1}")
+
+    @property
+    def _corrected(self) -> bool:
+        return not ALGORITHMS[self.config.algo.name].off_policy
+
+    def _played(self, games: Numbered) -> tuple[list[Chunk], list[Track]]:
+        return self._packed(render(games, self.config.env, self._corrected)), self._surveyed(games)
+
+    def _surveyed(self, games: Numbered) -> list[Track]:
+        return list(survey(self.config, games)) if self.surveying else []
+
+    def _packed(self, games: Iterable[Rollout], subject: str = "a game") -> list[Chunk]:
+        chunks = []
+        for game in games:
+            for objection in self._objections(game):
+                raise MenteeError(f"{subject} {objection}.")
+            chunks.append(pack(game))
+        return chunks
+
+    def _objections(self, game: Rollout) -> Iterator[str]:
+        expert, gamma = self.config.expert, self.config.algo.gamma
+        if game.steps > expert.cache // 2:
+            yield f"has {game.steps:,} steps; raise expert.cache to twice that"
+        if np.isnan(game.rewards).any():
+            if expert.advantage != "simple":
+                yield "has no rewards; set expert.advantage=simple"
+            if not self._corrected and expert.share:
+                yield "has no rewards, so it cannot be replayed; set expert.share=0 and expert.weight=1 to imitate it"
+        elif expert.advantage == "reward" and returns_to_go(game.rewards, game.ended, gamma).min() < 0:
+            yield "has negative returns, with which expert.advantage=reward pushes away from the expert; use simple"
+
+
+def load_demonstrations(
+    config: Config, spaces: Spaces, added: Iterable[Path] = (), to_train: bool = True
+) -> Demonstrations:
+    """Those of the config, and then the files that `demos add` gave the run."""
+    demonstrations = Demonstrations(config, spaces, to_train and bool(config.expert.starts or config.expert.progress))
+    for source in [*config.expert.demos, *map(str, added)]:
+        demonstrations.add_source(source)
+    if config.expert.cloning and not demonstrations.chunks:
+        raise MenteeError("expert.cloning needs demonstrations. Give them in expert.demos, or set it to 0.")
+    if demonstrations.surveying and not demonstrations.tracks:
+        raise MenteeError(
+            "expert.starts and expert.progress need an action log or a generator in expert.demos, "
+            "since observations alone cannot be played again. Add one, or set both to 0."
+        )
+    return demonstrations

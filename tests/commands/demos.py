@@ -1,0 +1,46 @@
+"""Demonstrations as tests write and read them."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from mentee.config import resolve
+from mentee.demos.loading import load_demonstrations
+from mentee.demos.making import generate_file
+from mentee.recipes import read_overrides, read_recipe
+from mentee.replay.chunks import unpack
+
+LEDGE = "tests.envs:Ledge-v0"
+MAP = {"map.near": [0], "map.within": 0, "map.dead": [1], "search.score": 1, "search.cell": 1}
+
+
+def resolved(recipe, *overrides):
+    config, blueprint = resolve(read_recipe(recipe), read_overrides(overrides))
+    return config, blueprint.spaces
+
+
+def games(recipe, demos, *overrides):
+    """As the learner gets them."""
+    chunks = load_demonstrations(*resolved(recipe, {"expert.demos": demos}, *overrides)).chunks
+    return list(map(unpack, chunks))
+
+
+def saved(arrays, name="demos.npz"):
+    np.savez(name, **{key: array for key, array in arrays.items() if array is not None})
+    return Path(name)
+
+
+def logged(content):
+    Path("log.json").write_text(json.dumps(content))
+    return Path("log.json")
+
+
+def assert_same(found, expected):
+    torch.testing.assert_close(list(map(vars, found)), list(map(vars, expected)), rtol=0, atol=0)
+
+
+def ledge_games(name="ledge.json", episodes=4):
+    generate_file(*resolved(LEDGE, MAP, {"expert.episodes": episodes}), Path(name), announce=len)
+    return name
