@@ -63,8 +63,8 @@ class _LocalTeam(MendingTeam):
 
     def __init__(self, plan: Plan, stack: ExitStack) -> None:
         config = plan.config
-        super().__init__(plan, config.actors.wait or PATIENCE_SECONDS)
-        self._trainer = Trainer()
+        super().__init__(config.actors.wait or PATIENCE_SECONDS)
+        self._plan, self._trainer = plan, Trainer()
         self.layout = lay_out(config, plan.blueprint, usable_cores(), torch.cuda.device_count())
         self._service = stack.enter_context(closing(ReplayService()))
         self._store = store = self._open_store([]) if plan.needs_store else None
@@ -79,6 +79,9 @@ class _LocalTeam(MendingTeam):
 
     def snapshot(self) -> Snapshot:
         return self._trainer.snapshot()
+
+    def add_demonstrations(self, chunks: list[Chunk]) -> None:
+        self._plan.add_demonstrations(chunks, self._store)
 
     def publish(self, row: dict[str, Any]) -> None:
         """Without Ray, `mentee status` reads the run's folder."""

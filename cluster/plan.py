@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from mentee.actors.practice import Track
+from mentee.cluster.recovery import LOSSES
 from mentee.core.devices import free_memory
 from mentee.core.errors import MenteeError
 from mentee.core.networks import is_large
@@ -50,6 +52,13 @@ class Plan:
         store.create(EXPERIENCE, self.config.replay.capacity, start)
         Writer(store, EXPERT).write(*self.demonstrations)
         Writer(store, EXPERIENCE).write(*replay)
+
+    def add_demonstrations(self, chunks: list[Chunk], store: ChunkStore | None) -> None:
+        self.demonstrations.extend(chunks)
+        # A store that is lost now is replaced by one that `stock` fills.
+        with suppress(*LOSSES):
+            if store:
+                Writer(store, EXPERT).write(*chunks)
 
 
 class Layout(NamedTuple):

@@ -27,7 +27,8 @@ from mentee.cluster.worker import Worker
 from mentee.core.devices import usable_cores
 from mentee.core.errors import MenteeError
 from mentee.learner.progress import Report
-from mentee.replay.store import StoreLost
+from mentee.replay.chunks import Chunk
+from mentee.replay.store import ChunkStore, StoreLost
 
 _LEARNER = "learner"
 _AUTOSCALING_SECONDS = 900
@@ -37,11 +38,9 @@ _GATHERING_SECONDS = 2
 
 class RayTeam(MendingTeam):
     def __init__(self, plan: Plan, session: Session, orders: Orders) -> None:
-        config, self._private, self._orders = plan.config, session.private, orders
+        config, self._plan, self._private, self._orders = plan.config, plan, session.private, orders
         self._nodes_may_come = not self._private and (config.actors.wait is not None or autoscales())
-        super().__init__(
-            plan, config.actors.wait or (_AUTOSCALING_SECONDS if self._nodes_may_come else PATIENCE_SECONDS)
-        )
+        super().__init__(config.actors.wait or (_AUTOSCALING_SECONDS if self._nodes_may_come else PATIENCE_SECONDS))
         self.layout = (
             lay_out(config, plan.blueprint, usable_cores(), torch.cuda.device_count())
             if self._private
@@ -51,6 +50,7 @@ class RayTeam(MendingTeam):
         self._staffing = Staffing(config, self.layout, self._private, self._nodes_may_come)
         self._reservation = None if self._private else Reservation(learner_needs(self.layout))
         self._members: dict[str, Member] = {}
+        self._store: ChunkStore | None = None
         self._learner_started = self._stop_ordered = False
         self._crew: list[Member] = []  # the workers that hold the slots
         self._gathering_since: float | None = None
@@ -82,6 +82,9 @@ class RayTeam(MendingTeam):
         with suppress(Lost):
             return fetch(self._learner.snapshot.remote()) if self._learner_started else None
         return None
+
+    def add_demonstrations(self, chunks: list[Chunk]) -> None:
+        self._plan.add_demonstrations(chunks, self._store)
 
     def publish(self, row: dict[str, Any]) -> None:
         self._row = row

@@ -2,15 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from contextlib import suppress
 from dataclasses import replace
 from time import monotonic, sleep
 
-from mentee.cluster.plan import Plan
 from mentee.core.errors import MenteeError
 from mentee.learner.progress import Progress, Report
-from mentee.replay.chunks import Chunk
-from mentee.replay.store import EXPERT, ChunkStore, StoreLost, Writer
+from mentee.replay.store import StoreLost
 
 _LOSSES_ALLOWED_IN_A_ROW = 2
 # Losses are no longer in a row once an episode has ended, or training has gone on for this long.
@@ -29,10 +26,9 @@ LOSSES = (Lost, StoreLost)
 
 
 class MendingTeam(ABC):
-    def __init__(self, plan: Plan, patience: float) -> None:
+    def __init__(self, patience: float) -> None:
         """`patience` is for how many seconds training may stand still."""
-        self._plan, self._patience = plan, patience
-        self._store: ChunkStore | None = None  # while it is lost, or if the run needs none
+        self._patience = patience
         self._report = Report(Progress(), None, {})
         self._news: list[str] = []
         self._restarts = 0
@@ -48,13 +44,6 @@ class MendingTeam(ABC):
         self._restarts += len(report.faults)
         faults, self._news = self._news + report.faults, []
         return replace(report, measures=report.measures | {"restarts": self._restarts}, faults=faults)
-
-    def add_demonstrations(self, chunks: list[Chunk]) -> None:
-        self._plan.demonstrations.extend(chunks)
-        # The store that replaces a lost one is stocked from the plan.
-        with suppress(*LOSSES):
-            if self._store:
-                Writer(self._store, EXPERT).write(*chunks)
 
     @abstractmethod
     def _mend(self) -> str | None:

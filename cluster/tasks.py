@@ -25,12 +25,8 @@ class _RayTasks:
         from mentee.cluster.remote import fetch
 
         task: Any = ray.remote(lambda job: job())
-        references = [task.options(name="search").remote(job) for job in jobs]
-        try:
-            yield from map(fetch, references)
-        finally:
-            for reference in references:
-                ray.cancel(reference, force=True)
+        # None is cancelled after a failure: Ray aborts the driver if a task ends just as it is cancelled.
+        return map(fetch, [task.options(name="search").remote(job) for job in jobs])
 
 
 @contextmanager

@@ -25,10 +25,10 @@ class Recording(NamedTuple):
         if self.env and (misfits := differences(self.env, settings)):
             raise MenteeError(f"it was recorded under other settings: {'; '.join(misfits)}")
         for episode in self.episodes:
+            actions = spaces.actions.from_env(episode["actions"])
             frames = {image.name: _images(_part(episode, image), image, spaces.stack) for image in spaces.images}
             if spaces.vector_parts:
                 frames[VECTOR] = np.hstack([_numbers(_part(episode, part), part) for part in spaces.vector_parts])
-            actions = spaces.actions.from_env(episode["actions"])
             # Absent rewards are NaN, so that whatever needs them can tell.
             rewards = episode.get("rewards", np.full(len(actions), np.nan))
             yield Rollout.of_game(frames, spaces.stack, actions, rewards, episode["terminations"])

@@ -110,8 +110,8 @@ class Ledge(gymnasium.Env):
     observation_space = Box(0, LENGTH + 1, (LENGTH + 5,))
     action_space = Discrete(4)
 
-    def __init__(self, render_mode=None):
-        self.render_mode = render_mode
+    def __init__(self, render_mode=None, pits=PITS):
+        self.render_mode, self._pits = render_mode, pits
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -120,7 +120,7 @@ class Ledge(gymnasium.Env):
 
     def step(self, action):
         self._cell, self._clock = max(0, self._cell + (0, -1, 1, 2)[action]), (self._clock + 1) % 8
-        self._dead = self._cell in self.PITS or (self._cell in self.BEAM and self._clock < 4)
+        self._dead = self._cell in self._pits or (self._cell in self.BEAM and self._clock < 4)
         arrived = self._cell >= self.LENGTH
         return self._observe(), float(arrived), bool(self._dead or arrived), False, {}
 

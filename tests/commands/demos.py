@@ -41,6 +41,6 @@ def assert_same(found, expected):
     torch.testing.assert_close(list(map(vars, found)), list(map(vars, expected)), rtol=0, atol=0)
 
 
-def ledge_games(name="ledge.json", episodes=4):
-    generate_file(*resolved(LEDGE, MAP, {"expert.episodes": episodes}), Path(name), announce=len)
+def ledge_games(name="ledge.json", episodes=4, **kwargs):
+    generate_file(*resolved(LEDGE, MAP, {"expert.episodes": episodes, "env.kwargs": kwargs}), Path(name), announce=len)
     return name

@@ -55,6 +55,17 @@ def test_practice_is_never_scored_and_goes_to_where_it_fails():
     assert set(coach.take_results()) == {True, False}
 
 
+def test_without_a_map_practice_passes_by_the_demonstrations_score():
+    config, coach, _ = coach_for(LEDGE, {"expert.demos": ledge_games(), "expert.starts": 0.5})
+    account, arrivals = Harvest(), []
+    with closing(Slot(config.env, 0, 1, 0, coach=coach)) as slot:
+        for _ in range(2000):
+            step = slot.step(wary_but_for_the_last_pit(slot.observation), account)
+            arrivals += [step.reward == 1] * (slot.elapsed == 0)
+    assert (coach.take_results(), account.scores) == (arrivals, [])
+    assert set(arrivals) == {True, False}
+
+
 def test_progress_pays_once_for_each_step_gained_and_never_counts_in_the_score():
     actions = [RIGHT, RIGHT, RIGHT, JUMP, RIGHT]
     log = logged({"env": {"id": LEDGE}, "games": [{"seed": 0, "score": 0, "actions": actions}]})
@@ -87,9 +98,11 @@ def test_an_atari_start_shows_the_demonstrations_own_frame():
             np.testing.assert_array_equal(observation["image"], frames[attempt._position])
 
 
-@pytest.mark.parametrize("help_", [{}, {"expert.starts": 0.75}, {"expert.starts": 0.75, **MAP, "expert.progress": 0.1}])
+@pytest.mark.parametrize("help_", [{}, {"expert.starts": 0.75, **MAP, "expert.progress": 0.1}])
 def test_practice_alone_teaches_what_the_real_start_does_not(help_):
-    settings = {"actors.count": 0, "expert.demos": ledge_games(), "expert.weight": 0, "stop.steps": 25_000, "seed": 1}
+    pits = [2, 5, 8, 11, 16, 19, 22, 25, 28]
+    settings = {"expert.demos": ledge_games(pits=pits), "env.kwargs.pits": pits, "expert.weight": 0}
+    settings |= {"actors.count": 0, "stop.steps": 40_000}
     run = mentee.train(LEDGE, settings, help_, run_dir="run", quiet=True)
     mean = mentee.evaluate(run)["mean"]
     assert mean > 0.8 if help_ else mean < 0.5
