@@ -4,14 +4,15 @@ import pickle
 import re
 from typing import Any
 
-import gymnasium
 import numpy as np
 from ale_py import Action, ALEInterface, LoggerMode, roms
 
 from mentee.actors.emulator import Emulator, Step
+from mentee.actors.registry import find_spec
+from mentee.core.actions import DiscreteActions
 from mentee.core.errors import MenteeError
 from mentee.core.settings import EnvSettings
-from mentee.core.spaces import Arrays, DiscreteActions, Image, Spaces
+from mentee.core.spaces import Arrays, Image, Spaces
 
 _KWARGS = ("mode", "difficulty", "full_action_space")
 
@@ -39,7 +40,7 @@ class AtariEmulator(Emulator):
                 f"env.kwargs.{min(unknown)} does not apply to Atari, which takes {', '.join(_KWARGS)}. "
                 "The rest are settings of their own, such as env.frame_skip and env.sticky."
             )
-        game = gymnasium.spec(settings.id).kwargs | settings.kwargs
+        game = find_spec(settings.id).kwargs | settings.kwargs
         ALEInterface.setLoggerMode(LoggerMode.Error)
         self._ale = ale = ALEInterface()
         ale.setInt("random_seed", 0)

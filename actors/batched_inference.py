@@ -32,15 +32,15 @@ _NOISE = "noise"
 
 def _empty_questions(blueprint: Blueprint, rows: int) -> Arrays:
     spaces = blueprint.spaces
-    return spaces.empty_observations(rows, spaces.stack) | {_NOISE: np.zeros((rows, spaces.actions.width), np.float32)}
+    return spaces.empty_observations(rows, spaces.stack) | {_NOISE: spaces.actions.noise(np.random.default_rng(), rows)}
 
 
 class _Block:
-    """A group's shared memory. Each row of `answers` is a log-probability, a value, and then the action."""
+    """A group's shared memory. Each row of `answers` is a log-probability, a value, any memory, and the action."""
 
     def __init__(self, blueprint: Blueprint, rows: int, descriptor: int) -> None:
         self.rows = rows
-        answers = np.zeros((rows, 2 + blueprint.spaces.actions.empty(1).size), np.float32)
+        answers = np.zeros((rows, 2 + blueprint.spaces.memory + blueprint.spaces.actions.empty(1).size), np.float32)
         layout = {"answers": answers} | _empty_questions(blueprint, rows)
         starts = np.cumsum([0, *(-(-array.nbytes // 64) * 64 for array in layout.values())]).tolist()
         os.ftruncate(descriptor, starts[-1])
@@ -68,7 +68,7 @@ class BatchedInference:
 
 class _SharedDesk:
     def __init__(self, blueprint: Blueprint, rows: int, address: str) -> None:
-        self._blueprint = blueprint
+        self._blueprint, self._like_actions = blueprint, blueprint.spaces.actions.empty(rows)
         self._socket = socket.socket(socket.AF_UNIX)
         self._socket.connect(address)
         with tempfile.TemporaryFile(dir="/dev/shm" if Path("/dev/shm").is_dir() else None) as memory:
@@ -83,9 +83,10 @@ class _SharedDesk:
     def answer(self) -> Answer:
         if not self._socket.recv(1):
             raise ConnectionError("The learner's inference server has gone.")
-        answers = self._block.answers
-        actions = answers[:, 2].astype(np.int64) if self._blueprint.spaces.discrete else answers[:, 2:]
-        return Answer(actions, answers[:, 0], answers[:, 1] if self._blueprint.value_head else None)
+        answers, like, width = self._block.answers, self._like_actions, self._blueprint.spaces.memory
+        actions = answers[:, 2 + width :].astype(like.dtype).reshape(like.shape)
+        values = answers[:, 1] if self._blueprint.value_head else None
+        return Answer(actions, answers[:, 0], values, answers[:, 2 : 2 + width] if width else None)
 
 
 class InferenceServer:
@@ -101,7 +102,7 @@ class InferenceServer:
         empty = {name: torch.from_numpy(array) for name, array in _empty_questions(blueprint, rows).items()}
         self._staged = {name: tensor.pin_memory() if on_gpu else tensor for name, tensor in empty.items()}
         self._questions = {name: tensor.to(device, copy=True) for name, tensor in empty.items()}
-        self._decide = graphed(self._answers, device)
+        self._decide = graphed(self._answers, device, fixed=not blueprint.network.is_own)
         # Captured now, since two threads cannot capture at once.
         for _ in range(EAGER_CALLS + 1):
             self._decide(self._questions)
@@ -173,8 +174,9 @@ class InferenceServer:
 
     def _answers(self, questions: Inputs) -> Tensor:
         states = {name: tensor for name, tensor in questions.items() if name != _NOISE}
-        actions, log_probs, values = self._policy.decide(states, questions[_NOISE])
-        return torch.column_stack([log_probs, log_probs if values is None else values, actions.float()])
+        actions, log_probs, values, memory = self._policy.decide(states, questions[_NOISE])
+        columns = [log_probs, log_probs if values is None else values, memory, actions.float()]
+        return torch.column_stack([column for column in columns if column is not None])
 
 
 def _exchange(operation: Callable[[Any], object], argument: object) -> object:

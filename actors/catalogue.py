@@ -1,8 +1,6 @@
-"""Finds an environment by its id, and picks the emulator for it."""
+"""Picks the emulator for an environment, and describes it."""
 
-import importlib
-import sys
-from pathlib import Path
+from contextlib import closing, suppress
 from typing import NamedTuple
 
 import gymnasium
@@ -10,15 +8,16 @@ from gymnasium.envs.registration import EnvSpec
 
 from mentee.actors.emulator import Emulator
 from mentee.actors.gym import GymEmulator
-from mentee.core.errors import MenteeError, nearest
+from mentee.actors.registry import find_spec, make_env
+from mentee.actors.watchdog import watchdog_for_this_thread
+from mentee.core.errors import MenteeError
+from mentee.core.seeds import Purpose, derive_seed
 from mentee.core.settings import EnvSettings
 from mentee.core.spaces import Spaces
 
 _FAMILY_SETTINGS = ("sticky", "noops", "life_ends_episode", "buttons", "living_reward", "start")
-
-
-class UnknownEnvironment(MenteeError):
-    """No environment is registered under the id."""
+_GYMNASIUM_SETTINGS = ("wrappers", "metrics", "masks")
+_PROBES = 2
 
 
 class Description(NamedTuple):
@@ -27,9 +26,11 @@ class Description(NamedTuple):
     solved_score: float | None
 
 
-def describe(settings: EnvSettings) -> Description:
+def describe(settings: EnvSettings, timeout: float | None = None) -> Description:
     settings = with_defaults(settings)
     try:
+        if settings.masks is None:
+            settings = settings.model_copy(update={"masks": _shows_masks(settings, timeout)})
         with make_emulator(settings) as emulator:
             return Description(settings, emulator.spaces, find_spec(settings.id).reward_threshold)
     except MenteeError:
@@ -49,6 +50,12 @@ def with_defaults(settings: EnvSettings) -> EnvSettings:
     for name in _FAMILY_SETTINGS:
         if getattr(settings, name) is not None and name not in defaults:
             raise MenteeError(f"env.{name} does not apply to {settings.id}. Leave it out.")
+    for name in _GYMNASIUM_SETTINGS:
+        if getattr(settings, name) and name not in defaults:
+            raise MenteeError(
+                f"env.{name} does not apply to {settings.id}, which Mentee steps without Gymnasium. Leave it out, or "
+                "give a function that makes the environment."
+            )
     if "sticky" in defaults:
         defaults = defaults | {"sticky": spec.kwargs.get("repeat_action_probability", 0.25)}
     unset = {name: value for name, value in defaults.items() if getattr(settings, name) is None}
@@ -64,13 +71,17 @@ def make_unlimited(settings: EnvSettings) -> Emulator:
     return make_emulator(settings.model_copy(update={"max_steps": None}))
 
 
-def make_visible(settings: EnvSettings) -> Emulator:
-    """One whose `screen` shows the game, if the environment can draw it."""
-    if not is_built_in(settings.id):
-        with gymnasium.make(settings.id, **settings.kwargs) as env:
-            if "rgb_array" in env.metadata.get("render_modes", ()):
-                settings = settings.model_copy(update={"kwargs": settings.kwargs | {"render_mode": "rgb_array"}})
-    return make_unlimited(settings)
+def visible(settings: EnvSettings) -> EnvSettings:
+    """Those under which an emulator's `screen` shows the game, if the environment can draw it."""
+    if is_built_in(settings.id):
+        return settings
+    drawing = settings.model_copy(update={"kwargs": settings.kwargs | {"render_mode": "rgb_array"}})
+    # A function that makes the environment need not take that argument.
+    with make_env(settings) as env, suppress(TypeError):
+        if "rgb_array" in env.metadata.get("render_modes", ()):
+            make_env(drawing).close()
+            return drawing
+    return settings
 
 
 def is_built_in(env_id: str) -> bool:
@@ -78,31 +89,19 @@ def is_built_in(env_id: str) -> bool:
     return _emulator_class(find_spec(env_id)) is not GymEmulator
 
 
-def find_spec(env_id: str) -> EnvSpec:
-    module, colon, name = env_id.rpartition(":")
-    if colon:
-        _import_users_module(module)
-    for provider in ("ale_py", "vizdoom.gymnasium_wrapper"):
-        if name not in gymnasium.registry:
-            importlib.import_module(provider)
-    if name not in gymnasium.registry:
-        in_a_namespace = [known for known in gymnasium.registry if known.endswith(f"/{name}")]
-        hint = nearest(name, in_a_namespace) or nearest(name, gymnasium.registry) or " For your own, write module:Id."
-        raise UnknownEnvironment(f"env.id: there is no environment {name}.{hint}")
-    return gymnasium.registry[name]
-
-
-def _import_users_module(module: str) -> None:
-    if module.endswith(".py") or "/" in module or ":" in module or not all(module.split(".")):
-        raise MenteeError("env.id: name the module as `import` would, such as maze:Maze-v0 for ./maze.py.")
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
-    try:
-        importlib.import_module(module)
-    except ModuleNotFoundError as error:
-        raise MenteeError(
-            f"env.id: cannot import {module}: {error}. Install it, or run from the folder that holds it."
-        ) from None
+def _shows_masks(settings: EnvSettings, timeout: float | None) -> bool:
+    """A reset that keeps failing or hanging is left for training to meet, which reports it in full."""
+    if is_built_in(settings.id):
+        return False
+    with closing(watchdog_for_this_thread(timeout)) as watchdog:
+        for attempt in range(_PROBES):
+            with make_emulator(settings) as emulator, suppress(Exception):
+                try:
+                    watchdog.call = object()
+                    return emulator.shows_masks(derive_seed(0, Purpose.LEARNER, attempt))
+                finally:
+                    watchdog.call = None
+    return False
 
 
 def _emulator_class(spec: EnvSpec) -> type[Emulator]:

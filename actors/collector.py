@@ -15,7 +15,7 @@ from mentee.core.errors import MenteeError
 from mentee.core.messages import Harvest, Weights
 from mentee.core.rollout import Rollout
 from mentee.core.settings import Config
-from mentee.core.spaces import VECTOR, Arrays, Spaces
+from mentee.core.spaces import MEMORY, VECTOR, Arrays, Spaces
 
 
 class Collector:
@@ -116,7 +116,7 @@ class _Recording:
         if answer.values is not None:
             self._values.append(answer.values.copy())
         states = self.desk.states
-        advance_stacks(states)
+        advance_stacks(states, answer.memory)
         for row, (slot, action) in enumerate(
             zip(self._slots, self._spaces.actions.to_env(answer.actions), strict=True)
         ):
@@ -125,7 +125,8 @@ class _Recording:
             if ended := slot.elapsed == 0:
                 self._terminated[t, row] = step.terminated or step.life_lost
                 self._truncated[t, row] = not self._terminated[t, row]
-                self._final_observations[row].append(step.observation)
+                memory = {} if answer.memory is None else {MEMORY: answer.memory[row].copy()}
+                self._final_observations[row].append(step.observation | memory)
             show_frame(states, row, slot.observation, first=ended)
         for name, stacks in states.items():
             self._observations[name][self._spaces.stack + t] = stacks[:, -1]

@@ -13,10 +13,12 @@ import psutil
 import vizdoom
 
 from mentee.actors.emulator import Emulator, Step
+from mentee.actors.registry import make_env
+from mentee.core.actions import DiscreteActions
 from mentee.core.errors import MenteeError, nearest
 from mentee.core.janitor import Janitor
 from mentee.core.settings import EnvSettings, StartPosition
-from mentee.core.spaces import Arrays, DiscreteActions, Image, Spaces
+from mentee.core.spaces import Arrays, Image, Spaces
 
 
 class DoomEmulator(Emulator):
@@ -146,4 +148,4 @@ def gymnasium_actions(settings: EnvSettings) -> list[Any]:
 
 
 def _scenario(settings: EnvSettings) -> Any:
-    return gymnasium.make(settings.id, **settings.kwargs).unwrapped
+    return make_env(settings).unwrapped

@@ -30,6 +30,7 @@ class Emulator(ABC):
     spaces: Spaces
     frames_per_second: float  # at a person's pace
     action_names: Sequence[str] = ()  # the buttons that each action presses, joined by +, where they are known
+    info: dict[str, float] = {}  # this episode's last value of each key in `env.metrics`
 
     def __init__(self, settings: EnvSettings) -> None:
         self.settings = settings
@@ -45,6 +46,10 @@ class Emulator(ABC):
         step = self._step(action)
         self._steps_left -= 1
         return step._replace(truncated=True) if self._steps_left == 0 else step
+
+    def shows_masks(self, seed: int) -> bool:
+        """Whether it says which actions are allowed. Finding out may take a reset."""
+        return False
 
     def save(self) -> Any:
         """All that `restore` needs, or None where the only way back to a state is to play the game again."""

@@ -1,6 +1,7 @@
 """Scores a policy on whole games."""
 
 from collections import ChainMap
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,8 +11,9 @@ import numpy as np
 import torch
 
 from mentee.actors.catalogue import make_emulator
-from mentee.actors.forks import forks_for
-from mentee.actors.inference import advance_stacks, show_frame
+from mentee.actors.emulator import Emulator
+from mentee.actors.forks import Pool, forks_for
+from mentee.actors.inference import advance_stacks, ask_policy, show_frame
 from mentee.core.action_log import LoggedGame
 from mentee.core.policy import Policy
 from mentee.core.seeds import Purpose, derive_seed
@@ -26,33 +28,54 @@ class Game:
     steps: int = 0
 
     def logged(self) -> LoggedGame:
-        return LoggedGame(seed=self.seed, score=self.score, actions=np.array(self.actions).tolist())
+        one_integer = isinstance(self.actions[0], int)
+        actions = self.actions if one_integer else np.array(self.actions, float).reshape(self.steps, -1).tolist()
+        return LoggedGame(seed=self.seed, score=self.score, actions=actions)
 
 
 def play_games(
-    policy: Policy, config: Config, count: int, greedy: bool, purpose: Purpose = Purpose.EVALUATION
+    policy: Policy,
+    config: Config,
+    numbers: range,
+    greedy: bool,
+    purpose: Purpose = Purpose.EVALUATION,
+    pool: Pool | None = None,
+    watch: Callable[[Emulator], None] | None = None,
 ) -> list[Game]:
-    """Games 0 to `count` - 1 of the purpose's seeds, with their raw scores.
+    """These games of the purpose's seeds, with their raw scores. `watch` sees each state.
 
     Exactly these games are played, each to its end: taking the first to finish would favour short ones.
     """
-    width, pool = min(count, config.env.count), forks_for(config.env.id)
+    width, pool = min(len(numbers), config.env.count), pool or forks_for(config.env.id)
     forks = min(width, pool.width)
     jobs = [
-        partial(_play, policy, config, range(first, count, forks), width // forks, greedy, purpose)
+        partial(_play, policy, config, numbers[first::forks], width // forks, greedy, purpose, watch)
         for first in range(forks)
     ]
     games = ChainMap(*pool.run(jobs))
-    return [games[number] for number in range(count)]
+    return [games[number] for number in numbers]
+
+
+def mean_score(games: list[Game], ceiling: float | None) -> float | None:
+    counted = [game.score for game in games if ceiling is None or game.score <= ceiling]
+    return float(np.mean(counted)) if counted else None
 
 
 @torch.inference_mode()
-def _play(policy: Policy, config: Config, wanted: range, width: int, greedy: bool, purpose: Purpose) -> dict[int, Game]:
+def _play(
+    policy: Policy,
+    config: Config,
+    wanted: range,
+    width: int,
+    greedy: bool,
+    purpose: Purpose,
+    watch: Callable[[Emulator], None] | None,
+) -> dict[int, Game]:
     """Each wanted game, from `width` emulators."""
     played, numbers = dict[int, Game](), iter(wanted)
     with ExitStack() as open_emulators:
         emulators = [open_emulators.enter_context(make_emulator(config.env)) for _ in range(width)]
-        spaces = emulators[0].spaces
+        spaces = emulators[0].spaces.model_copy(update={"memory": config.network.memory})
         states = spaces.empty_observations(len(emulators), spaces.stack)
         games: dict[int, Game] = {}
         rngs: dict[int, np.random.Generator] = {}
@@ -64,20 +87,24 @@ def _play(policy: Policy, config: Config, wanted: range, width: int, greedy: boo
                 games[row] = played[number] = Game(seed)
                 rngs[row] = np.random.default_rng([seed, number])
                 show_frame(states, row, emulators[row].reset(seed), first=True)
+                if watch:
+                    watch(emulators[row])
 
         for row in range(len(emulators)):
             deal(row)
         while rows := list(games):
             noise = np.stack([spaces.actions.noise(rngs[row]) for row in rows]) * (not greedy)
             inputs = {name: torch.from_numpy(stacks[rows]) for name, stacks in states.items()}
-            actions = policy.decide(inputs, torch.from_numpy(noise)).actions.numpy()
-            advance_stacks(states)
-            for row, action in zip(rows, spaces.actions.to_env(actions), strict=True):
+            answer = ask_policy(policy, inputs, torch.from_numpy(noise))
+            advance_stacks(states, answer.memory, rows)
+            for row, action in zip(rows, spaces.actions.to_env(answer.actions), strict=True):
                 game = games[row]
                 step = emulators[row].step(action)
                 game.score += step.reward
                 game.actions += [action] * (purpose == Purpose.DEMONSTRATION)
                 game.steps += 1
+                if watch:
+                    watch(emulators[row])
                 show_frame(states, row, step.observation, first=step.life_lost)
                 if step.terminated or step.truncated or game.steps == config.eval.max_steps:
                     deal(row)

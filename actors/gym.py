@@ -1,36 +1,40 @@
 """Any Gymnasium environment."""
 
-from collections.abc import Iterator
 from typing import Any
 
-import gymnasium
 import numpy as np
-from gymnasium import spaces as gym_spaces
+from gymnasium.spaces import Dict
 
 from mentee.actors.emulator import Emulator, Step
+from mentee.actors.gym_spaces import read_spaces
+from mentee.actors.registry import make_env
 from mentee.core.errors import MenteeError
 from mentee.core.settings import EnvSettings
-from mentee.core.spaces import VECTOR, Arrays, Choice, ContinuousActions, DiscreteActions, Image, Numbers, Spaces
+from mentee.core.spaces import MASK, VECTOR, Arrays
 
-# The default convolutions need 36 pixels a side; anything smaller is read as a vector.
-_SMALLEST_IMAGE = 36
-_LARGEST_UNRESIZED = 128
+_MASK_METHOD = "action_masks"
 
 
 class GymEmulator(Emulator):
-    defaults = {"frame_skip": 1, "frame_stack": 1}
+    defaults = {"frame_skip": 1, "frame_stack": 1, "wrappers": [], "metrics": [], "masks": None}
 
     def __init__(self, settings: EnvSettings) -> None:
         super().__init__(settings)
-        self._env = gymnasium.make(settings.id, **{"disable_env_checker": True, **settings.kwargs})
-        self.frames_per_second = self._env.metadata.get("render_fps") or 30
-        parts = list(_observation_parts(self._env.observation_space, (), settings.size))
-        self.spaces = Spaces(
-            vector_parts=tuple(part for part in parts if not isinstance(part, Image)),
-            images=tuple(part for part in parts if isinstance(part, Image)),
-            actions=_actions(self._env.action_space),
-            stack=settings.frame_stack or 1,
-        )
+        self._env = env = make_env(settings)
+        self.frames_per_second = env.metadata.get("render_fps") or 30
+        self.spaces = read_spaces(env.observation_space, env.action_space, settings)
+        self._mask_is_observed = isinstance(env.observation_space, Dict) and MASK in env.observation_space.spaces
+        method = env.has_wrapper_attr(_MASK_METHOD) and env.get_wrapper_attr(_MASK_METHOD)
+        self._ask_for_mask = method if callable(method) else None
+        if settings.masks:
+            if not self.spaces.discrete:
+                raise MenteeError(f"env.masks needs discrete actions, which {settings.id} lacks. Leave it out.")
+            self.spaces = self.spaces.model_copy(update={"masked": True})
+
+    def shows_masks(self, seed: int) -> bool:
+        if not self.spaces.discrete:
+            return False
+        return self._mask_is_observed or bool(self._ask_for_mask) or MASK in self._env.reset(seed=seed)[1]
 
     def memory(self) -> np.ndarray:
         return self._observation.get(VECTOR, np.empty(0))
@@ -39,61 +43,40 @@ class GymEmulator(Emulator):
         return self._env.render() if self._env.render_mode == "rgb_array" else None
 
     def _reset(self, seed: int) -> Arrays:
-        self._observation = self.spaces.encode(self._env.reset(seed=seed)[0])
-        return self._observation
+        observation, info = self._env.reset(seed=seed)
+        self.info = {}
+        self._note(info)
+        return self._encode(observation, info, over=False)
 
     def _step(self, action: Any) -> Step:
         total, frames = 0.0, 0
         while True:
-            observation, reward, terminated, truncated, _ = self._env.step(action)
+            observation, reward, terminated, truncated, info = self._env.step(action)
             total += float(reward)
             frames += 1
+            self._note(info)
             if terminated or truncated or frames == self._frame_skip:
-                self._observation = self.spaces.encode(observation)
-                return Step(self._observation, total, frames, terminated, truncated)
+                encoded = self._encode(observation, info, over=terminated or truncated)
+                return Step(encoded, total, frames, terminated, truncated)
+
+    def _encode(self, observation: Any, info: dict[str, Any], over: bool) -> Arrays:
+        self._observation = self.spaces.encode(observation)
+        if self.spaces.masked:
+            mask = observation[MASK] if self._mask_is_observed else info.get(MASK)
+            if mask is None and self._ask_for_mask:
+                mask = self._ask_for_mask()
+            if mask is None and not over:
+                raise MenteeError(f"info has no {MASK}. Give one at every step, or set env.masks=false.")
+            self._observation[MASK] = self.spaces.encode_mask(mask)
+        return self._observation
+
+    def _note(self, info: dict[str, Any]) -> None:
+        for key in self.settings.metrics:
+            if info.get(key) is not None:
+                try:
+                    self.info[key] = float(np.asarray(info[key]).item())
+                except (TypeError, ValueError):
+                    raise MenteeError(f"env.metrics: info[{key!r}] is not one number, but {info[key]!r}.") from None
 
     def close(self) -> None:
         self._env.close()
-
-
-def _observation_parts(
-    space: gymnasium.Space[Any], path: tuple[str | int, ...], size: tuple[int, int] | None
-) -> Iterator[Numbers | Choice | Image]:
-    match space:
-        case gym_spaces.Dict():
-            for key, member in space.items():
-                yield from _observation_parts(member, (*path, key), size)
-        case gym_spaces.Tuple():
-            for index, member in enumerate(space):
-                yield from _observation_parts(member, (*path, index), size)
-        case gym_spaces.Discrete():
-            yield Choice(path=path, width=int(space.n), start=int(space.start))
-        case gym_spaces.Box() | gym_spaces.MultiBinary() | gym_spaces.MultiDiscrete():
-            yield _image(space, path, size) or Numbers(path=path, shape=space.shape)
-        case _:
-            raise MenteeError(f"{type(space).__name__} observations are not supported. Wrap them into a Box.")
-
-
-def _image(space: gymnasium.Space[Any], path: tuple[str | int, ...], size: tuple[int, int] | None) -> Image | None:
-    shape = space.shape or ()
-    if space.dtype != np.uint8 or len(shape) not in (2, 3):
-        return None
-    channels_first = len(shape) == 3 and shape[0] < min(shape[1:])
-    height, width, channels = (*shape[1:], shape[0]) if channels_first else (*shape, 1)[:3]
-    if min(height, width) < _SMALLEST_IMAGE and size is None:
-        return None
-    size = size or ((84, 84) if max(height, width) > _LARGEST_UNRESIZED else (height, width))
-    return Image(path=path, shape=(*size, channels), channels_first=channels_first, native_shape=shape)
-
-
-def _actions(space: gymnasium.Space[Any]) -> DiscreteActions | ContinuousActions:
-    if isinstance(space, gym_spaces.Discrete):
-        return DiscreteActions(count=int(space.n), start=int(space.start))
-    if isinstance(space, gym_spaces.Box) and np.issubdtype(space.dtype, np.floating):
-        # Environments write "no bound" as the largest float as often as they write infinity.
-        low, high = (
-            np.where(np.abs(bound) > 1e30, np.copysign(np.inf, bound), bound).ravel().tolist()
-            for bound in (space.low.astype(float), space.high.astype(float))
-        )
-        return ContinuousActions(shape=space.shape, low=low, high=high, dtype=str(space.dtype))
-    raise MenteeError(f"The action space {space} is not supported. Wrap it into a Discrete or a Box of floats.")

@@ -5,15 +5,17 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import torch
 
+from mentee.core.batches import Inputs
 from mentee.core.messages import Weights
 from mentee.core.policy import Blueprint, Policy
-from mentee.core.spaces import Arrays
+from mentee.core.spaces import MEMORY, Arrays
 
 
 class Answer(NamedTuple):
     actions: np.ndarray
     log_probs: np.ndarray
     values: np.ndarray | None
+    memory: np.ndarray | None
 
 
 class Desk(Protocol):
@@ -60,19 +62,26 @@ class _LocalDesk:
         self._noise = torch.from_numpy(noise)
 
     def answer(self) -> Answer:
-        actions, log_probs, values = self._policy.decide(self._tensors, self._noise)
-        return Answer(actions.numpy(), log_probs.numpy(), None if values is None else values.numpy())
+        return ask_policy(self._policy, self._tensors, self._noise)
 
 
-def advance_stacks(states: Arrays) -> None:
-    """Make room at the end of each stack for a new frame."""
+def ask_policy(policy: Policy, states: Inputs, noise: torch.Tensor) -> Answer:
+    return Answer._make([None if part is None else part.numpy() for part in policy.decide(states, noise)])
+
+
+def advance_stacks(states: Arrays, memory: np.ndarray | None, rows: slice | list[int] = slice(None)) -> None:
+    """Make room at the end of each stack for a new frame, which will be read with the memory that `rows` now have."""
     for stacks in states.values():
         for position in range(1, stacks.shape[1]):
             stacks[:, position - 1] = stacks[:, position]
+    if memory is not None:
+        states[MEMORY][rows, -1] = memory
 
 
 def show_frame(states: Arrays, row: int, observation: Arrays, *, first: bool) -> None:
-    """Put the newest frame in a row's stack. An episode's first frame fills all of it."""
+    """Put the newest frame in a row's stack. An episode's first frame fills all of it, and meets no memory."""
+    if first and MEMORY in states:
+        states[MEMORY][row] = 0
     position = slice(None) if first else -1
     for name, frame in observation.items():
         states[name][row, position] = frame

@@ -9,10 +9,11 @@ import numpy as np
 from mentee.actors.catalogue import Description, describe, make_emulator, make_unlimited, with_defaults
 from mentee.actors.emulator import Emulator, Step
 from mentee.core.action_log import ActionLog, LoggedGame, differences
+from mentee.core.actions import Actions, ContinuousActions
 from mentee.core.errors import MenteeError
 from mentee.core.rollout import Rollout
 from mentee.core.settings import EnvSettings
-from mentee.core.spaces import Arrays, ContinuousActions, DiscreteActions, Spaces
+from mentee.core.spaces import Arrays, Spaces
 
 
 def misfit(log: ActionLog, settings: EnvSettings, timing: bool = True) -> str | None:
@@ -46,7 +47,9 @@ def as_rollout(spaces: Spaces, first: Arrays, game: LoggedGame, steps: list[Step
 
 def own_settings(recorded: EnvSettings, trusted: EnvSettings | None) -> Description:
     """The environment that a file names, if making it runs no code that the user has not named too."""
-    if trusted is None or (recorded.id, recorded.kwargs) != (trusted.id, trusted.kwargs):
+    if trusted is None or any(
+        getattr(recorded, name) != getattr(trusted, name) for name in ("id", "kwargs", "wrappers")
+    ):
         _refuse_code(recorded)
     return describe(recorded)
 
@@ -65,9 +68,11 @@ def replay_scores(log: ActionLog, trusted: EnvSettings | None) -> list[tuple[int
 
 def _refuse_code(env: EnvSettings) -> None:
     """Only the user may name a module or a file, and any text among the kwargs could be a file's name."""
-    remedy = "if you trust it, give --env an id or a recipe with the same env.id and env.kwargs"
+    remedy = "if you trust it, give --env an id or a recipe with the same env.id, kwargs and wrappers"
     if ":" in env.id:
         raise MenteeError(f"its env.id, {env.id!r}, asks for a module to be imported; {remedy}")
+    if env.wrappers:
+        raise MenteeError(f"its env.wrappers ask for code to be run; {remedy}")
     for name, value in env.kwargs.items():
         if not name.isidentifier() or not isinstance(value, int | float):
             raise MenteeError(f"its env.kwargs has {name!r}, which is not a number and could name a program; {remedy}")
@@ -85,13 +90,13 @@ def checked_steps(emulator: Emulator, game: LoggedGame, number: int) -> Iterator
         raise MenteeError(f"game {number} replays to {score:g}, not to its recorded score of {game.score:g}")
 
 
-def played_actions(space: DiscreteActions | ContinuousActions, game: LoggedGame, number: int) -> Any:
+def played_actions(space: Actions, game: LoggedGame, number: int) -> Any:
     try:
         logged = np.array(game.actions, np.float64)
     except (ValueError, OverflowError):
         raise MenteeError(f"the actions of game {number} differ in length, or are too large") from None
     scaled = space.from_env(logged)
-    if isinstance(space, DiscreteActions):
+    if not isinstance(space, ContinuousActions):
         return space.to_env(scaled)
     # Not by way of the policy's scale: a simulation can turn that rounding into another game.
     return logged.reshape(scaled.shape).clip(space.low, space.high).astype(space.dtype).reshape(-1, *space.shape)

@@ -3,7 +3,8 @@
 import re
 from pathlib import Path
 
-from mentee.actors.catalogue import describe, find_spec, make_emulator
+from mentee.actors.catalogue import describe, make_emulator
+from mentee.actors.registry import find_spec
 from mentee.core.action_log import ActionLog, Presses, atari_log
 from mentee.core.errors import MenteeError
 

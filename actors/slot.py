@@ -11,7 +11,7 @@ from mentee.actors.emulator import Emulator, Step
 from mentee.actors.practice import Attempt, Coach
 from mentee.actors.watchdog import Watchdog
 from mentee.core.errors import MenteeError
-from mentee.core.messages import Harvest
+from mentee.core.messages import Episode, Harvest
 from mentee.core.seeds import Purpose, derive_seed
 from mentee.core.settings import EnvSettings
 from mentee.core.spaces import Arrays
@@ -24,6 +24,7 @@ class Slot:
     elapsed: int  # steps since the last ending
     _emulator: Emulator
     _score: float
+    _length: int
 
     def __init__(
         self,
@@ -59,11 +60,12 @@ class Slot:
             return cut
         account.frames += step.frames
         self._score += step.reward
+        self._length += 1
         if self._attempt:
             step = self._attempt.judge(step)
         if step.terminated or step.truncated:
             if not (self._attempt and self._attempt.is_practice):
-                account.scores.append(self._score)
+                account.episodes.append(Episode(self._score, self._length, self._emulator.info))
             self._failures = self._watchdog.hangs = 0
             try:
                 self._begin_game()
@@ -100,7 +102,7 @@ class Slot:
         else:
             self.observation = self._emulator.reset(seed)
         self._watchdog.call = None
-        self.elapsed = 0
+        self.elapsed = self._length = 0
         self._score = 0.0
 
     def _discard(self, error: Exception) -> None:

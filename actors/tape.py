@@ -6,8 +6,8 @@ import numpy as np
 
 from mentee.actors.emulator import Emulator, Step
 from mentee.core.action_log import LoggedGame
+from mentee.core.actions import DiscreteActions
 from mentee.core.errors import MenteeError
-from mentee.core.spaces import DiscreteActions
 
 
 class Moment(NamedTuple):
@@ -32,7 +32,7 @@ class Moment(NamedTuple):
 class Tape:
     def __init__(self, emulator: Emulator, seed: int) -> None:
         if not isinstance(space := emulator.spaces.actions, DiscreteActions):
-            raise MenteeError(f"Recording and searching need discrete actions, which {emulator.settings.id} lacks.")
+            raise MenteeError(f"Recording and searching need Discrete actions, which {emulator.settings.id} lacks.")
         self.emulator = emulator
         self.choices = range(space.start, space.start + space.count)
         self.steps_taken = 0  # over all that was played, kept or not

@@ -80,3 +80,8 @@ class InterruptingWatchdog(_TickingWatchdog):
         if self.call is not None and self.call is self._overdue:
             self.hangs += 1
             raise TimeoutError(f"no answer within actors.timeout, {self._timeout:g} s")
+
+
+def watchdog_for_this_thread(timeout: float | None) -> Watchdog:
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    return InterruptingWatchdog(timeout) if timeout and on_main_thread else Watchdog()

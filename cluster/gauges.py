@@ -7,7 +7,10 @@ from ray.util.metrics import Gauge
 
 
 class Gauges:
-    """The key `score` becomes `ray_mentee_score{run=...}`, and `time/update` `ray_mentee_time{stage="update"}`."""
+    """The key `score` becomes `ray_mentee_score{run=...}`, and `time/update` `ray_mentee_time{stage="update"}`.
+
+    Under any other heading the label is `key`: `info/depth` becomes `ray_mentee_info{key="depth"}`.
+    """
 
     def __init__(self, run: str) -> None:
         self._run = run
@@ -15,8 +18,8 @@ class Gauges:
 
     def publish(self, row: dict[str, Any]) -> None:
         for key, value in row.items():
-            name, _, stage = key.partition("/")
-            labels = {"run": self._run} | ({"stage": stage} if stage else {})
+            name, _, part = key.partition("/")
+            labels = {"run": self._run} | ({"stage" if name == "time" else "key": part} if part else {})
             if name not in self._gauges:
                 metric = re.sub(r"\W", "_", f"mentee_{name}", flags=re.ASCII)
                 self._gauges[name] = Gauge(metric, f"{name}, as in metrics.jsonl", tuple(labels))

@@ -1,6 +1,5 @@
 """The whole team in this process, without Ray."""
 
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -8,7 +7,7 @@ from typing import Any
 
 import torch
 
-from mentee.actors.watchdog import InterruptingWatchdog
+from mentee.actors.watchdog import watchdog_for_this_thread
 from mentee.cluster.plan import Plan, lay_out
 from mentee.cluster.recovery import PATIENCE_SECONDS, STORE, MendingTeam
 from mentee.cluster.replay_service import EMBEDDED_NOTICE, ReplayService
@@ -70,11 +69,10 @@ class _LocalTeam(MendingTeam):
         self._store = store = self._open_store([]) if plan.needs_store else None
         if store is self._service:
             plan.announce(EMBEDDED_NOTICE)
-        self._trainer.start(config, plan.blueprint, self.layout, store, plan.last_checkpoint())
-        watchdog = InterruptingWatchdog if threading.current_thread() is threading.main_thread() else None
-        self._worker = stack.enter_context(
-            closing(Worker("actor", config, plan.blueprint, store if plan.off_policy else None, watchdog, plan.tracks))
-        )
+        self._trainer.start(config, plan.blueprint, self.layout, store, plan.last_checkpoint(), plan.first_weights)
+        outlet = store if plan.off_policy else None
+        worker = Worker("actor", config, plan.blueprint, outlet, watchdog_for_this_thread, plan.tracks)
+        self._worker = stack.enter_context(closing(worker))
         self._trainer.deal(LocalCrew(self._worker), actors=0)
 
     def snapshot(self) -> Snapshot:

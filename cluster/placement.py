@@ -26,14 +26,14 @@ class Node(NamedTuple):
 class Nodes(list[Node]):
     @classmethod
     def whole(cls) -> Self:
-        return cls._of(total_resources_per_node().values())
+        return cls.of(total_resources_per_node().values())
 
     @classmethod
     def free(cls) -> Self:
-        return cls._of(available_resources_per_node().values())
+        return cls.of(available_resources_per_node().values())
 
     @classmethod
-    def _of(cls, nodes: Iterable[dict[str, float]]) -> Self:
+    def of(cls, nodes: Iterable[dict[str, float]]) -> Self:
         return cls(Node(resources.get("CPU", 0), resources.get("GPU", 0)) for resources in nodes)
 
     def room(self, cpus: float) -> float:

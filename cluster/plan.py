@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from mentee.core.errors import MenteeError
 from mentee.core.networks import is_large
 from mentee.core.policy import Blueprint
 from mentee.core.settings import Config
+from mentee.core.spaces import Arrays
 from mentee.learner.algorithms import ALGORITHMS
 from mentee.learner.checkpoint import Checkpoint, CheckpointFolder
 from mentee.replay.chunks import Chunk
@@ -32,6 +33,7 @@ class Plan:
     tracks: list[Track]
     checkpoints: CheckpointFolder
     announce: Callable[[str], None]
+    first_weights: Arrays = field(default_factory=dict)  # from another run, for as long as this has no checkpoint
 
     @property
     def off_policy(self) -> bool:

@@ -136,11 +136,8 @@ class RayTeam(MendingTeam):
                     raise MenteeError(str(error)) from None
                 return str(error)
         if not self._learner_started and self._members[_LEARNER].whereabouts():
-            fetch(
-                self._learner.start.remote(
-                    plan.config, plan.blueprint, self.layout, self._store, plan.last_checkpoint()
-                )
-            )
+            weights = plan.last_checkpoint(), plan.first_weights
+            fetch(self._learner.start.remote(plan.config, plan.blueprint, self.layout, self._store, *weights))
             self._learner_started = True
         if self._learner_started:
             self._deal()

@@ -40,7 +40,7 @@ class MendingTeam(ABC):
 
     def advance(self, seconds: float) -> Report:
         """It returns while training stands still too, so that the driver can answer signals and commands."""
-        report = self._attempt(seconds) or replace(self._report, seconds={}, faults=[])
+        report = self._attempt(seconds) or replace(self._report, seconds={}, faults=[], events=[])
         self._restarts += len(report.faults)
         faults, self._news = self._news + report.faults, []
         return replace(report, measures=report.measures | {"restarts": self._restarts}, faults=faults)

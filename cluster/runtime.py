@@ -4,13 +4,14 @@ import functools
 import json
 import logging
 import os
+import pickle
 import secrets
 import shutil
 import site
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,24 +26,44 @@ from mentee.core.devices import usable_cores
 from mentee.core.errors import MenteeError
 from mentee.core.files import write_atomically
 from mentee.core.janitor import Janitor
+from mentee.core.settings import Config
 
 
 class Session(NamedTuple):
-    private: bool  # whether this run started Ray, and so has this machine to itself
+    private: bool  # whether the run has its cores to itself, so that its actors need reserve none
 
 
 @contextmanager
 def ray_session(plan: Plan, address: str | None) -> Iterator[Session]:
-    with (
-        on_a_cluster(address, plan.config.env.id, plan.announce, plan.name) as joined,
-        nullcontext() if joined else _private(plan),
-    ):
-        yield Session(private=not joined)
+    with ExitStack() as stack:
+        private = True
+        if stack.enter_context(on_a_cluster(address, [plan.config], plan.announce, plan.name)):
+            import ray
+
+            # In a sweep, the run's actors share the room that has been set aside for it.
+            private = ray.get_runtime_context().should_capture_child_tasks_in_placement_group
+        else:
+            check_memory(lay_out(plan.config, plan.blueprint, usable_cores(), torch.cuda.device_count()).actors)
+            stack.enter_context(private_ray(plan.name, plan.folder, plan.announce))
+        check_that_it_travels([plan.config])
+        yield Session(private)
+
+
+def check_that_it_travels(configs: Iterable[Config]) -> None:
+    from ray import cloudpickle
+
+    try:
+        cloudpickle.dumps(list(configs))
+    except (TypeError, pickle.PicklingError) as error:
+        raise MenteeError(
+            f"Ray cannot send your environment or encoder to its processes: {error}. "
+            "Make such things inside the function or the class, or use actors.count=0."
+        ) from None
 
 
 @contextmanager
 def on_a_cluster(
-    address: str | None, env_id: str, announce: Callable[[str], None], namespace: str | None = None
+    address: str | None, configs: Iterable[Config], announce: Callable[[str], None], namespace: str | None = None
 ) -> Iterator[bool]:
     """Whether the user has a Ray for this work. If so it is joined, with the code on its way to every node."""
     connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
@@ -51,7 +72,7 @@ def on_a_cluster(
         yield connected
         return
     with tempfile.TemporaryDirectory(prefix="mentee-upload-") as folder:
-        modules = [] if job_brought_its_code() else stage(env_id, Path(folder))
+        modules = [] if job_brought_its_code() else stage(configs, Path(folder))
         runtime_env = {"py_modules": list(map(str, modules))} if modules else {}
         context = connect(address, namespace=namespace, runtime_env=runtime_env)
     with context:
@@ -63,9 +84,8 @@ def on_a_cluster(
 
 
 @contextmanager
-def _private(plan: Plan) -> Iterator[None]:
+def private_ray(name: str, folder: Path, announce: Callable[[str], None]) -> Iterator[None]:
     """On loopback only, behind a token of its own, and leaving nothing in the user's home."""
-    check_memory(lay_out(plan.config, plan.blueprint, usable_cores(), torch.cuda.device_count()).actors)
     settings = {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_USAGE_STATS_ENABLED": "0",
@@ -76,7 +96,7 @@ def _private(plan: Plan) -> Iterator[None]:
         "RAY_worker_niceness": "2",
     }
     with ExitStack() as stack:
-        stack.enter_context(_environment(settings))
+        stack.enter_context(environment(settings))
         import ray
         from ray._private import ray_constants
 
@@ -87,7 +107,7 @@ def _private(plan: Plan) -> Iterator[None]:
         home = tempfile.mkdtemp(prefix="mentee-ray-")
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         options: dict[str, Any] = {
-            "namespace": plan.name,
+            "namespace": name,
             "num_cpus": usable_cores(),
             "num_gpus": torch.cuda.device_count(),
             "logging_level": logging.ERROR,
@@ -96,7 +116,7 @@ def _private(plan: Plan) -> Iterator[None]:
         tidying = stack.enter_context(ExitStack())
         stack.callback(ray.shutdown)
         # Packages installed with `pip install --user` are found through the home folder.
-        with _environment({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}):
+        with environment({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}):
             try:
                 context = ray.init("local", **options)
             except Exception as error:  # Ray raises a bare Exception when its processes start too slowly.
@@ -106,12 +126,12 @@ def _private(plan: Plan) -> Iterator[None]:
         # Were this process killed, Ray's agents would stay for a minute, trying to tell a head that has died with it.
         for agent in _agents():
             tidying.callback(Janitor(agent.pid, []).dismiss)
-        access = plan.folder / ACCESS_FILE
+        access = folder / ACCESS_FILE
         details = {"address": ray.get_runtime_context().gcs_address, "token": _token()}
         write_atomically(access, json.dumps(details).encode(), mode=0o600)
         stack.callback(access.unlink, missing_ok=True)
         if context.dashboard_url:
-            plan.announce(f"Ray dashboard: http://{context.dashboard_url} (sign in with the token in {access})")
+            announce(f"Ray dashboard: http://{context.dashboard_url} (sign in with the token in {access})")
         yield
 
 
@@ -129,7 +149,7 @@ def _token() -> str:
 
 
 @contextmanager
-def _environment(variables: dict[str, str]) -> Iterator[None]:
+def environment(variables: dict[str, str]) -> Iterator[None]:
     before = {name: os.environ[name] for name in variables if name in os.environ}
     os.environ.update(variables)
     try:

@@ -1,16 +1,21 @@
-"""Picks the code that other nodes need: Mentee's own, and the user's environment with what it imports."""
+"""Picks the code that other nodes need: Mentee's own, and the user's with what it imports."""
 
 import ast
 import json
 import os
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from types import ModuleType
+from typing import Any
 
-from mentee.actors import catalogue
+from mentee.actors import registry
+from mentee.core import own_code
 from mentee.core.errors import MenteeError
+from mentee.core.settings import Config
 
 _LARGEST_UPLOAD_BYTES = 100e6
 
@@ -21,10 +26,12 @@ def job_brought_its_code() -> bool:
     return bool(job.get("working_dir") or job.get("py_modules"))
 
 
-def stage(env_id: str, folder: Path) -> list[Path]:
+def stage(configs: Iterable[Config], folder: Path) -> list[Path]:
     """Copy it all into `folder`, and return the modules and packages there. Mentee comes first."""
     package = Path(__file__).parents[1]
-    files = {file.relative_to(package.parent): file for file in _package_files(package)} | users_files(env_id)
+    files = {file.relative_to(package.parent): file for file in _package_files(package)}
+    for config in {tuple(config.code_names): config for config in configs}.values():
+        files |= users_files(config)
     if sum(file.stat().st_size for file in files.values()) > _LARGEST_UPLOAD_BYTES:
         largest = max(files.values(), key=lambda file: file.stat().st_size)
         raise MenteeError(
@@ -37,12 +44,17 @@ def stage(env_id: str, folder: Path) -> list[Path]:
     return [folder / top for top in dict.fromkeys(name.parts[0] for name in files)]
 
 
-def users_files(env_id: str) -> dict[Path, Path]:
+def users_files(config: Config) -> dict[Path, Path]:
     """By where Python should find each. Imports are read from the source, so those inside functions count too."""
-    entry_point = catalogue.find_spec(env_id).entry_point
-    maker = entry_point.partition(":")[0] if isinstance(entry_point, str) else entry_point.__module__
+    names, maker = config.code_names, registry.find_spec(config.env.id).entry_point
+    wanted = [name.rpartition(":")[0] for name in names]
+    wanted.append(maker.partition(":")[0] if isinstance(maker, str) else _home(maker))
+    wanted += [_home(own_code.given[name]) for name in names if name in own_code.given]
+    if "__main__" in wanted:
+        # Its functions and classes travel pickled, and may use whatever it has imported.
+        wanted += map(_home, vars(sys.modules["__main__"]).values())
     files: dict[Path, Path] = {}
-    wanted, seen = [env_id.rpartition(":")[0], maker], {"", "__main__"}
+    seen = {"", "__main__"}
     while wanted:
         if (module := wanted.pop()) in seen:
             continue
@@ -55,6 +67,11 @@ def users_files(env_id: str) -> dict[Path, Path]:
             for file in _package_files(source.parent) if source.stem == "__init__" else [source]:
                 files[file.relative_to(root)] = file
     return files
+
+
+def _home(thing: Any) -> str:
+    thing = thing.func if isinstance(thing, partial) else thing
+    return thing.__name__ if isinstance(thing, ModuleType) else str(getattr(thing, "__module__", None) or "")
 
 
 def _local_source(module: str) -> tuple[Path, Path] | None:

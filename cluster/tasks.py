@@ -7,6 +7,7 @@ from typing import Any
 from mentee.actors.forks import Outcome, Pool, forks_for
 from mentee.cluster.runtime import on_a_cluster
 from mentee.core.errors import MenteeError
+from mentee.core.settings import Config
 
 
 class _RayTasks:
@@ -30,6 +31,6 @@ class _RayTasks:
 
 
 @contextmanager
-def open_pool(address: str | None, env_id: str, announce: Callable[[str], None]) -> Iterator[Pool]:
-    with on_a_cluster(address, env_id, announce) as joined:
-        yield _RayTasks() if joined else forks_for(env_id)
+def open_pool(address: str | None, config: Config, announce: Callable[[str], None]) -> Iterator[Pool]:
+    with on_a_cluster(address, [config], announce) as joined:
+        yield _RayTasks() if joined else forks_for(config.env.id)

@@ -55,6 +55,7 @@ class Trainer:
         layout: Layout,
         store: ChunkStore | None,
         checkpoint: Checkpoint | None,
+        first_weights: Arrays,
     ) -> None:
         """Not the constructor, whose errors Ray would report as an actor's death."""
         self._config, self._device, spaces = config, layout.device, blueprint.spaces
@@ -82,6 +83,8 @@ class Trainer:
             algorithm.observe_states(game)
         if checkpoint:
             _restore(algorithm, checkpoint.state)
+        elif first_weights:
+            algorithm.adopt(first_weights)
         self._server = InferenceServer(blueprint, device, config.env.count) if layout.batched else None
         self._pipeline = Pipeline(config.env.count)
         self._learner = Learner(algorithm, self, progress)

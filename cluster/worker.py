@@ -5,10 +5,10 @@ from pathlib import Path
 from time import perf_counter
 
 from mentee.actors.batched_inference import BatchedInference
-from mentee.actors.catalogue import find_spec
 from mentee.actors.collector import Collector
 from mentee.actors.inference import LocalInference
 from mentee.actors.practice import Track
+from mentee.actors.registry import find_spec
 from mentee.actors.watchdog import Watchdog
 from mentee.cluster import logbook
 from mentee.core.messages import Harvest, Weights

@@ -9,7 +9,7 @@ from mentee.core.settings import EnvSettings, Section, Whole
 FORMAT_VERSION: Final = 2
 
 # Settings that change how a game is shown or cut, but not what an action does.
-_PRESENTATION = {"count", "size", "frame_stack", "life_ends_episode", "max_steps"}
+_PRESENTATION = {"count", "size", "frame_stack", "life_ends_episode", "max_steps", "masks", "metrics", "convert_images"}
 _TIMING = {"frame_skip", "sticky", "noops"}
 
 

@@ -10,6 +10,10 @@ from torch import Tensor
 Inputs = dict[str, Tensor]  # each [..., stack, *frame shape]
 Tree = TypeVar("Tree")
 
+# Among the inputs of a recurrent policy, [T, B]: the batch is B sequences, time-major, and this says whether each step
+# comes right after the one before. Any other step starts from the memory that is stored with it.
+FOLLOWS = "follows"
+
 
 class Examples(NamedTuple):
     """B expert decisions, with the discounted return that followed each."""
@@ -34,8 +38,8 @@ class Replay(Protocol):
     def steps(self) -> int:
         """How many steps can be drawn."""
 
-    def examples(self, count: int) -> Examples:
-        """Uniform single steps."""
+    def examples(self, count: int, length: int = 1) -> Examples:
+        """Uniform steps. For a policy with memory they come in sequences of this length."""
 
     def windows(self, count: int, length: int, recency: float = 0) -> Paths:
         """Paths whose first step is drawn with weight exp(-recency × the steps stored after it)."""

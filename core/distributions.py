@@ -8,6 +8,8 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 _LOG_SQRT_TAU = 0.5 * math.log(math.tau)
+# The logit of a masked action. It is finite, since its probability of 0 is multiplied by it.
+RULED_OUT = -1e8
 
 
 class Categorical(NamedTuple):
@@ -29,6 +31,38 @@ class Categorical(NamedTuple):
 
     def agrees(self, actions: Tensor) -> Tensor:
         return self.log_probs.argmax(-1) == actions
+
+    def allowed(self) -> Tensor:
+        return self.log_probs > RULED_OUT / 2
+
+    def mean_log_prob(self) -> Tensor:
+        allowed = self.allowed()
+        return (self.log_probs * allowed).sum(-1) / allowed.sum(-1)
+
+
+class Factored(NamedTuple):
+    """Independent choices. A part with fewer actions than the largest has the rest ruled out."""
+
+    parts: Categorical  # [B, parts, actions]
+
+    def sample(self, noise: Tensor) -> tuple[Tensor, Tensor]:
+        actions, log_probs = self.parts.sample(noise)
+        return actions, log_probs.sum(-1)
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        return self.parts.log_prob(actions).sum(-1)
+
+    def entropy(self) -> Tensor:
+        return self.parts.entropy().sum(-1)
+
+    def kl(self, other: Self) -> Tensor:
+        return self.parts.kl(other.parts).sum(-1)
+
+    def agrees(self, actions: Tensor) -> Tensor:
+        return self.parts.agrees(actions).all(-1)
+
+    def mean_log_prob(self) -> Tensor:
+        return self.parts.mean_log_prob().sum(-1)
 
 
 class Gaussian(NamedTuple):
@@ -78,6 +112,3 @@ class Squashed(NamedTuple):
 
 def _log_tanh_slope(unsquashed: Tensor) -> Tensor:
     return 2 * (math.log(2) - unsquashed - softplus(-2 * unsquashed)).sum(-1)
-
-
-Distribution = Categorical | Gaussian | Squashed

@@ -1,7 +1,9 @@
 """Errors that are the user's to fix."""
 
 import difflib
+import importlib
 from collections.abc import Iterable
+from typing import Any
 
 
 class MenteeError(Exception):
@@ -13,3 +15,12 @@ def nearest(name: str, known: Iterable[str]) -> str:
     by_lower_case = {candidate.lower(): candidate for candidate in known}
     matches = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.6)
     return f" Did you mean {by_lower_case[matches[0]]}?" if matches else ""
+
+
+def import_extra(module: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise MenteeError(
+            f"Mentee's extra `{extra}` is needed for this: pip install '.[{extra}]' in its folder"
+        ) from None

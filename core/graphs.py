@@ -14,12 +14,13 @@ Result = TypeVar("Result")
 EAGER_CALLS = 3
 
 
-def graphed(function: Callable[..., Result], device: torch.device) -> Callable[..., Result]:
-    """`function` must take everything that varies as tensors, and change state only in place.
+def graphed(function: Callable[..., Result], device: torch.device, fixed: bool = True) -> Callable[..., Result]:
+    """`function` must take everything that varies as tensors, and change state only in place. One that is not
+    known to be `fixed` in this way is left as it is.
 
     Each call overwrites the tensors that the last one returned.
     """
-    if device.type != "cuda":
+    if device.type != "cuda" or not fixed:
         return function
     captures: dict[str, _Capture[Result]] = {}
 

@@ -12,6 +12,15 @@ class Weights(NamedTuple):
     arrays: Arrays
 
 
+class Episode(NamedTuple):
+    """A whole game that was played in training."""
+
+    score: float
+    length: int
+    info: dict[str, float]  # the last value of each key in `env.metrics` that it had
+    steps: int = 0  # the run's, once the learner has counted the batch in which it ended
+
+
 @dataclass
 class Harvest:
     """The outcome of collecting: experience, and an account of how it was made."""
@@ -19,18 +28,22 @@ class Harvest:
     rollouts: list[Rollout] = field(default_factory=list)
     steps: int = 0
     frames: int = 0
-    scores: list[float] = field(default_factory=list)  # of the whole games that ended
+    episodes: list[Episode] = field(default_factory=list)
     practice: list[bool] = field(default_factory=list)  # whether each practice episode that ended got through
     next_episodes: dict[int, int] = field(default_factory=dict)  # by slot, the first episode number not yet used
     seconds: dict[str, float] = field(default_factory=dict)  # by stage, summed over actors
     faults: list[str] = field(default_factory=list)  # one line for each emulator that had to be rebuilt
     lag: int = 0
 
+    @property
+    def scores(self) -> list[float]:
+        return [episode.score for episode in self.episodes]
+
     def absorb(self, other: "Harvest") -> None:
         self.rollouts += other.rollouts
         self.steps += other.steps
         self.frames += other.frames
-        self.scores += other.scores
+        self.episodes += other.episodes
         self.practice += other.practice
         self.next_episodes |= other.next_episodes
         for stage, seconds in other.seconds.items():

@@ -6,14 +6,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mentee.core.batches import Inputs
+from mentee.core.actions import MultiActions
+from mentee.core.batches import FOLLOWS, Inputs
 from mentee.core.devices import CPU
-from mentee.core.distributions import Categorical, Gaussian, Squashed
+from mentee.core.distributions import RULED_OUT, Categorical, Factored, Gaussian, Squashed
+from mentee.core.errors import MenteeError
+from mentee.core.layers import Memory, orthogonal
 from mentee.core.lens import Lens
 from mentee.core.moments import RunningMoments
-from mentee.core.networks import Encoder, hidden_dtype, orthogonal
+from mentee.core.networks import Encoder, hidden_dtype
 from mentee.core.settings import NetworkSettings, Section
-from mentee.core.spaces import VECTOR, Arrays, Spaces
+from mentee.core.spaces import MASK, MEMORY, VECTOR, Arrays, Spaces
 
 
 class Blueprint(Section):
@@ -29,6 +32,25 @@ class Decision(NamedTuple):
     actions: Tensor
     log_probs: Tensor
     values: Tensor | None
+    memory: Tensor | None
+
+
+class _Parts(nn.Module):
+    """Spreads a row of logits over the parts of an action."""
+
+    columns: Tensor
+    padding: Tensor
+
+    def __init__(self, actions: MultiActions) -> None:
+        super().__init__()
+        choices = np.arange(max(actions.counts))[:, None]
+        columns = actions.columns(choices).clip(max=actions.width - 1)
+        self.register_buffer("columns", torch.tensor(columns.T.copy()), persistent=False)
+        self.register_buffer("padding", torch.tensor((choices >= actions.counts).T.copy()), persistent=False)
+
+    def forward(self, logits: Tensor) -> Factored:
+        # Padding lies lower still, so that a part whose actions are all masked stays within them.
+        return Factored(Categorical(logits[:, self.columns].masked_fill(self.padding, 2 * RULED_OUT).log_softmax(-1)))
 
 
 class Policy(nn.Module):
@@ -39,9 +61,11 @@ class Policy(nn.Module):
         self.moments = RunningMoments(spaces.vector_width) if network.normalise and spaces.vector_parts else None
         self.lenses: Any = nn.ModuleList(Lens(image, network, dtype) for image in spaces.images)
         self.encoder = Encoder(spaces, network, network.hidden, dtype)
-        outputs = spaces.actions.width * (2 if self.squashed else 1)
-        self.head = orthogonal(nn.Linear(self.encoder.width, outputs, network.bias), gain=0.01)
-        self.value_head = orthogonal(nn.Linear(self.encoder.width, 1), gain=1) if blueprint.value_head else None
+        self.memory = Memory(self.encoder.width, spaces.memory) if spaces.memory else None
+        width, outputs = self.encoder.width + spaces.memory, spaces.actions.width * (2 if self.squashed else 1)
+        self.head = orthogonal(nn.Linear(width, outputs, network.bias), gain=0.01)
+        self.value_head = orthogonal(nn.Linear(width, 1), gain=1) if blueprint.value_head else None
+        self.parts = _Parts(spaces.actions) if isinstance(spaces.actions, MultiActions) else None
         if not self.discrete and not self.squashed:
             # A layer on a constant input, not a bare parameter, so that K-FAC treats it like any other.
             self.log_std = nn.Linear(1, outputs, bias=False)
@@ -64,21 +88,36 @@ class Policy(nn.Module):
 
     def forward(self, inputs: Inputs) -> tuple[Any, Tensor | None]:
         """The action distribution for normalised inputs, and their values if there is a head for them."""
-        features = self.encoder(inputs)
-        outputs = self.head(features)
-        values = None if self.value_head is None else self.value_head(features).squeeze(-1)
-        if self.discrete:
-            return Categorical(outputs.log_softmax(-1)), values
-        if self.squashed:
-            mean, log_std = outputs.chunk(2, dim=-1)
-            return Squashed(Gaussian(mean, log_std.clamp(-5, 2))), values
-        return Gaussian(outputs, self.log_std(outputs.new_ones(len(outputs), 1))), values
+        return self._heads(self._read(inputs)[0], inputs)
 
     def decide(self, observations: Inputs, noise: Tensor) -> Decision:
-        distribution, values = self(self.normalise(observations))
+        features, memory = self._read(self.normalise(observations))
+        distribution, values = self._heads(features, observations)
         actions, log_probs = distribution.sample(noise)
-        return Decision(actions, log_probs, values)
+        return Decision(actions, log_probs, values, memory)
 
     def load_arrays(self, arrays: Arrays) -> None:
         for name, tensor in self.state_dict().items():
+            if name not in arrays or arrays[name].shape != tensor.shape:
+                raise MenteeError(f"The checkpoint has no {name} of this shape. Has the encoder's code changed?")
             tensor.copy_(torch.from_numpy(np.require(arrays[name], requirements="W")))
+
+    def _read(self, inputs: Inputs) -> tuple[Tensor, Tensor | None]:
+        features = self.encoder(inputs)
+        if self.memory is None:
+            return features, None
+        memory = self.memory(features, inputs[MEMORY][:, -1], inputs.get(FOLLOWS))
+        # The heads see the present directly too, so that a task which needs little memory is not slowed by it.
+        return torch.cat([features, memory], dim=1), memory
+
+    def _heads(self, features: Tensor, inputs: Inputs) -> tuple[Any, Tensor | None]:
+        outputs = self.head(features)
+        values = None if self.value_head is None else self.value_head(features).squeeze(-1)
+        if self.discrete:
+            if MASK in inputs:
+                outputs = outputs.where(inputs[MASK][:, -1], RULED_OUT)
+            return Categorical(outputs.log_softmax(-1)) if self.parts is None else self.parts(outputs), values
+        if self.squashed:
+            mean, log_std = outputs.chunk(2, dim=-1)
+            return Squashed(Gaussian(mean, log_std.clamp(-5, 2))), values
+        return Gaussian(outputs, self.log_std(outputs.new_ones(outputs.shape[0], 1))), values

@@ -15,8 +15,8 @@ class Rollout:
 
     Frames are stored once each. `observations` has `stack + T` rows: the stack that the first action saw, and then
     what came after each step. After an ending that is the next episode's first frame, and the frame that the episode
-    ended on is in `final_observations`. Whatever the policy reads at each step, such as an action mask, is one more
-    named array there.
+    ended on is in `final_observations`. Whatever the policy reads at each step, such as an action mask or its own
+    memory, is one more named array there.
     """
 
     observations: Arrays  # [stack + T, N, ...]
@@ -30,7 +30,6 @@ class Rollout:
     elapsed: np.ndarray  # [N], steps that each episode had taken before this rollout
     versions: np.ndarray  # [N], of the weights that acted
     values: np.ndarray | None = None  # [T, N], where the policy's network gives them for free
-    recurrent_state: np.ndarray | None = None  # [1, N, ...], before the first step, for a policy that has one
 
     @property
     def steps(self) -> int:

@@ -1,8 +1,11 @@
 """Every setting that is not one algorithm's own. The docstring under a field is its entry in the manual."""
 
-from typing import Annotated, Any, Literal
+from itertools import pairwise
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SerializeAsAny
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SerializeAsAny
+
+from mentee.core import own_code
 
 
 def _read_number(value: Any) -> Any:
@@ -13,7 +16,13 @@ def _read_number(value: Any) -> Any:
 
 
 def _as_list(value: Any) -> Any:
-    return [] if value is None else [value] if isinstance(value, str) else value
+    return [] if value is None else [value] if isinstance(value, str) or callable(value) else value
+
+
+def _rising(points: list[tuple[int, float]]) -> list[tuple[int, float]]:
+    if not points or any(later <= earlier for (earlier, _), (later, _) in pairwise(points)):
+        raise ValueError("should be [step, value] pairs with rising steps, as in [[0,0.01],[1e6,0]]")
+    return points
 
 
 SET_PREFIX = "set:"  # of a shared set's name in `expert.demos`
@@ -23,12 +32,39 @@ Count = Annotated[int, BeforeValidator(_read_number), Field(ge=1)]
 Positive = Annotated[float, BeforeValidator(_read_number), Field(gt=0)]
 Weight = Annotated[float, BeforeValidator(_read_number), Field(ge=0)]
 Fraction = Annotated[float, BeforeValidator(_read_number), Field(ge=0, le=1)]
+Code = Annotated[str, BeforeValidator(own_code.name_of)]
+Points = Annotated[list[tuple[Whole, Weight]], AfterValidator(_rising)]
+
+ADJUSTABLE = "adjustable"
+_T = TypeVar("_T")
+Adjustable = Annotated[_T, ADJUSTABLE]  # `schedule` may move it while a run trains
 
 
 class Section(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
     )
+
+
+class _NamingCode(Section):
+    """Pickled, it takes along what the user's program gave under its names, which Ray's processes could not import."""
+
+    @property
+    def code_names(self) -> list[str]:
+        raise NotImplementedError
+
+    def __getstate__(self) -> dict[Any, Any]:
+        given = {name: own_code.given[name] for name in self.code_names if name in own_code.given}
+        return super().__getstate__() | {"given": given}
+
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        own_code.given.update(state["given"])
+        super().__setstate__(state)
+
+
+class Wrapper(Section):
+    name: Code
+    kwargs: dict[str, Any] = {}
 
 
 class StartPosition(Section):
@@ -42,13 +78,22 @@ class StartPosition(Section):
     """Each episode's heading is drawn within this many degrees of `heading`."""
 
 
-class EnvSettings(Section):
-    id: str
-    """A Gymnasium id, or `module:Id`, where the module may be a file in the current folder."""
+class EnvSettings(_NamingCode):
+    id: Code
+    """A Gymnasium id, or `module:Name` for an id, a class or a function. The module may be in the current folder."""
     count: Annotated[Count, Field(le=65_536)] = 8
     """Environments over all actors."""
     kwargs: dict[str, Any] = {}
     """Passed to `gymnasium.make`. For Atari: `mode`, `difficulty` and `full_action_space`."""
+    wrappers: Annotated[
+        list[Annotated[Wrapper, BeforeValidator(lambda item: item if isinstance(item, dict) else {"name": item})]],
+        BeforeValidator(_as_list),
+    ] = []
+    """Innermost first. Each is a name in `gymnasium.wrappers`, `module:Class`, or `{name: ..., kwargs: {...}}`."""
+    masks: bool | None = None
+    """Whether the policy keeps to the environment's action mask. By default it does where a reset shows one."""
+    metrics: Annotated[list[str], BeforeValidator(_as_list)] = []
+    """Keys of `info`. The last value that each has in a game is averaged as the score is, under `info/KEY`."""
     max_steps: Count | None = None
     """A time limit on top of the environment's own."""
     frame_skip: Count | None = None
@@ -57,6 +102,8 @@ class EnvSettings(Section):
     """Observations that the policy sees at once: 4 for Atari, else 1."""
     size: tuple[Count, Count] | None = None
     """Height and width of images: 84×84 for Atari, 60×80 for ViZDoom; other images over 128 pixels become 84×84."""
+    convert_images: bool = True
+    """Whether stacks of frames, and floats from 0 to 1 or 255, are read as images, in 256 levels."""
     sticky: Fraction | None = None
     """Atari: the chance that a frame repeats the last frame's action. By default it follows the id."""
     noops: Whole | None = None
@@ -70,12 +117,24 @@ class EnvSettings(Section):
     start: StartPosition | None = None
     """ViZDoom: where every episode starts, in place of the scenario's choice."""
 
+    @property
+    def code_names(self) -> list[str]:
+        return [self.id, *(wrapper.name for wrapper in self.wrappers)]
 
-class NetworkSettings(Section):
+
+class NetworkSettings(_NamingCode):
+    encoder: Code = "plain"
+    """What reads observations before the dense layers: `plain` convolutions, the `impala` ResNet, or `module:Class`."""
+    kwargs: dict[str, Any] = {}
+    """Passed to an encoder of your own."""
     convolutions: list[tuple[Count, Count, Count]] = [(32, 8, 4), (64, 4, 2), (64, 3, 1)]
-    """Filters, kernel and stride of each layer that images pass through."""
+    """`plain`: filters, kernel and stride of each layer. Images under 36 pixels a side get smaller ones."""
+    channels: Annotated[list[Annotated[Count, Field(le=4096)]], Field(min_length=1)] = [16, 32, 32]
+    """`impala`: the filters of each stage, which halves the image and has two residual blocks."""
     hidden: list[Annotated[Count, Field(le=32_768)]] = [64, 64]
     """Widths of the dense layers."""
+    memory: Annotated[Whole, Field(le=8192)] = 0
+    """The width of a GRU after the dense layers, which makes the policy recurrent."""
     activation: Literal["tanh", "relu"] = "tanh"
     """After each dense layer. Convolutions always use ReLU."""
     bias: bool = True
@@ -90,6 +149,16 @@ class NetworkSettings(Section):
     """Hide images' rows from the first of these up to the second, counted at `env.size`: a score display, say."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """Of the hidden layers. `auto` takes bfloat16 for large networks on hardware that has it. Heads stay float32."""
+    weights: str | None = None
+    """A run whose last weights this one starts from. Its network's settings become the defaults."""
+
+    @property
+    def is_own(self) -> bool:
+        return self.encoder not in ("plain", "impala")
+
+    @property
+    def code_names(self) -> list[str]:
+        return [self.encoder] if self.is_own else []
 
 
 class AlgorithmSettings(Section):
@@ -99,7 +168,7 @@ class AlgorithmSettings(Section):
     """Steps that each environment takes for one batch."""
     gamma: Fraction = 0.99
     """The discount."""
-    rate: Positive = 3e-4
+    rate: Adjustable[Positive] = 3e-4
     """The learning rate."""
     anneal: bool = False
     """Lower the rate linearly to 0 at `stop.steps` or `stop.seconds`."""
@@ -138,15 +207,17 @@ class ExpertSettings(Section):
     """How many demonstrations a generator or a search makes."""
     detours: Fraction = 0
     """The chance at each step that a generated or searched game is led astray, so that it shows the way back."""
-    weight: Weight = 1
+    weight: Adjustable[Weight] = 1
     """λ, the weight of the expert term. Off-policy algorithms default to 0 and use `share`."""
     advantage: Literal["reward", "critic", "simple"] = "simple"
     """Weighs each expert action by its return, by its return's excess over the critic's value, or by 1."""
-    smoothing: Fraction = 0
+    smoothing: Adjustable[Fraction] = 0
     """Discrete actions: the part of the expert term that is spread over all actions, so that none dies out."""
     batch: Count = 256
     """Expert steps in the expert term of each update."""
-    share: Annotated[float, Field(ge=0, lt=1)] = 0.5
+    length: Count = 64
+    """With `network.memory`: those steps come in stretches of this length, each read from an empty memory."""
+    share: Adjustable[Annotated[float, Field(ge=0, lt=1)]] = 0.5
     """Off-policy: the part of each batch that is drawn from demonstrations."""
     cache: Count = 200_000
     """Expert steps that the learner holds at once. A larger set rotates through them."""
@@ -162,6 +233,17 @@ class ExpertSettings(Section):
     """With a `map`: the steps of a demonstration that a practice episode must get through."""
     progress: Weight = 0
     """With a `map`: a training reward, on the scale of the game's own, for each step gained along a demonstration."""
+
+
+class ScheduleSettings(Section):
+    algo: dict[str, Points | None] = {}
+    """By setting, [step, value] pairs, as in `schedule.algo.rate=[[0,1e-3],[1e6,0]]`. Straight lines join them."""
+    expert: dict[str, Points | None] = {}
+    """The same for the settings of `expert`."""
+
+    def curves(self) -> dict[tuple[str, str], list[tuple[int, float]]]:
+        """By section and setting."""
+        return {(section, name): points for section, table in self for name, points in table.items() if points}
 
 
 class MapSettings(Section):
@@ -223,6 +305,15 @@ class EvalSettings(Section):
     """Evaluation cuts an episode here, so that an endless one cannot hang it."""
     ceiling: float | None = None
     """Games above this score are counted, but left out of the mean: for a game with a scoring bug."""
+    every: Count | None = None
+    """Evaluate during training after each so many steps, and at the end, and keep the best policy."""
+    episodes: Annotated[Count, Field(le=100_000)] = 10
+    """Games in each of those evaluations."""
+
+
+class WandbSettings(Section):
+    project: str | None = None
+    """Send the config and the metrics to this project in Weights & Biases. It needs the extra `wandb`."""
 
 
 class Config(Section):
@@ -236,9 +327,20 @@ class Config(Section):
     actors: ActorSettings = ActorSettings()
     learner: LearnerSettings = LearnerSettings()
     expert: ExpertSettings = ExpertSettings()
+    schedule: ScheduleSettings = ScheduleSettings()
     map: MapSettings = MapSettings()
     search: SearchSettings = SearchSettings()
     replay: ReplaySettings = ReplaySettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
     stop: StopSettings = StopSettings()
     eval: EvalSettings = EvalSettings()
+    wandb: WandbSettings = WandbSettings()
+
+    @property
+    def code_names(self) -> list[str]:
+        return self.env.code_names + self.network.code_names
+
+    def values_of(self, section: str, name: str) -> list[float]:
+        """A setting's one value, or those between which its schedule moves."""
+        points = self.schedule.curves().get((section, name))
+        return [value for _, value in points] if points else [getattr(getattr(self, section), name)]

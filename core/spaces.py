@@ -1,21 +1,24 @@
-"""An environment's observations and actions, and their translation to what networks read and write.
+"""An environment's observations and their translation to what networks read.
 
 Whatever its nesting, an observation becomes named arrays: one uint8 array [height, width, channels] for each image,
-and one float32 array, `VECTOR`, for all the rest.
+and one float32 array, `VECTOR`, for all the rest. Beside them travel `MASK`, the actions that are allowed, and
+`MEMORY`, a recurrent policy's state before it reads that observation.
 """
 
 import math
-from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
+from mentee.core.actions import Actions, ContinuousActions
 from mentee.core.errors import MenteeError
 from mentee.core.settings import Section
 
-VECTOR = "vector"
+VECTOR, MASK, MEMORY = "vector", "action_mask", "memory"
 Arrays = dict[str, np.ndarray]
 Kind = Literal["discrete", "continuous", "pixels"]
+
+_CHANNELS_PER_RESIZE = 4  # the most that OpenCV takes
 
 
 class Numbers(Section):
@@ -35,6 +38,10 @@ class Choice(Section):
     width: int
     start: int
 
+    @property
+    def shape(self) -> tuple[int]:
+        return (self.width,)
+
     def encode(self, value: Any) -> np.ndarray:
         return (np.arange(self.width) == value - self.start).astype(np.float32)
 
@@ -44,108 +51,50 @@ class Image(Section):
     shape: tuple[int, int, int]
     channels_first: bool = False
     native_shape: tuple[int, ...] | None = None  # of the environment's own images, where `encode` is all it takes
+    white: float | None = None  # for an environment whose images are floats
 
     @property
     def name(self) -> str:
-        return "/".join(["image", *map(str, self.path)])
+        return label(self, "image")
 
     def encode(self, value: Any) -> np.ndarray:
         import cv2
 
         height, width, channels = self.shape
-        image: np.ndarray = np.asarray(value, np.uint8)
+        image: np.ndarray = np.asarray(value)
+        if self.white and image.dtype.kind == "f":
+            image = np.rint(image * (255 / self.white)).clip(0, 255)
+        image = image.astype(np.uint8, copy=False)
         if self.channels_first:
-            image = image.transpose(1, 2, 0)
+            image = image.reshape(-1, *image.shape[-2:]).transpose(1, 2, 0)
+        elif image.ndim == 4:
+            image = np.concatenate(image, axis=-1)
         if channels == 1 and image.shape[2:] == (3,):
             image = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
-        return cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA).reshape(self.shape)
+        if channels <= _CHANNELS_PER_RESIZE:
+            return resize(image, height, width).reshape(self.shape)
+        groups = np.split(image, range(_CHANNELS_PER_RESIZE, channels, _CHANNELS_PER_RESIZE), axis=-1)
+        return np.dstack([resize(group, height, width) for group in groups])
 
 
-class DiscreteActions(Section):
-    """The policy picks an index from 0; the environment's actions may start elsewhere."""
+def resize(image: np.ndarray, height: int, width: int) -> np.ndarray:
+    import cv2
 
-    count: int
-    start: int = 0
-
-    @property
-    def width(self) -> int:
-        return self.count
-
-    def empty(self, *leading: int) -> np.ndarray:
-        return np.zeros(leading, np.int64)
-
-    def noise(self, rng: np.random.Generator, *leading: int) -> np.ndarray:
-        return rng.gumbel(size=(*leading, self.count)).astype(np.float32)
-
-    def to_env(self, actions: np.ndarray) -> Any:
-        return (actions + self.start).tolist()
-
-    def from_env(self, actions: np.ndarray) -> np.ndarray:
-        if actions.size != len(actions):
-            raise MenteeError(f"its actions have shape {actions.shape[1:]}, but the environment takes one integer")
-        indices = actions.reshape(-1).astype(np.float64) - self.start
-        misfits = indices[~np.isin(indices, np.arange(self.count))]
-        if len(misfits):
-            raise MenteeError(
-                f"it has action {misfits[0] + self.start:g}, "
-                f"but the environment's are the integers from {self.start} to {self.start + self.count - 1}"
-            )
-        return indices.astype(np.int64)
-
-
-class ContinuousActions(Section):
-    """The policy acts in [-1, 1] wherever the environment has bounds, and on the environment's scale elsewhere."""
-
-    model_config = Section.model_config | {"allow_inf_nan": True, "ser_json_inf_nan": "strings"}
-
-    shape: tuple[int, ...]
-    low: tuple[float, ...]
-    high: tuple[float, ...]
-    dtype: Literal["float16", "float32", "float64"] = "float32"
-
-    @property
-    def width(self) -> int:
-        return len(self.low)
-
-    @property
-    def bounded(self) -> bool:
-        return all(map(math.isfinite, self.low + self.high))
-
-    @cached_property
-    def _centre_and_radius(self) -> tuple[tuple[float, ...], ...]:
-        bounds = zip(self.low, self.high, strict=True)
-        ranges = [((low + high) / 2, (high - low) / 2) if 0 < high - low < math.inf else (0, 1) for low, high in bounds]
-        return tuple(zip(*ranges, strict=True))
-
-    def empty(self, *leading: int) -> np.ndarray:
-        return np.zeros((*leading, self.width), np.float32)
-
-    def noise(self, rng: np.random.Generator, *leading: int) -> np.ndarray:
-        return rng.standard_normal((*leading, self.width), np.float32)
-
-    def to_env(self, actions: np.ndarray) -> Any:
-        centre, radius = self._centre_and_radius
-        return (actions * radius + centre).clip(self.low, self.high).astype(self.dtype).reshape(-1, *self.shape)
-
-    def from_env(self, actions: np.ndarray) -> np.ndarray:
-        if actions.size != len(actions) * self.width:
-            raise MenteeError(f"its actions have shape {actions.shape[1:]}, but the environment's have {self.shape}")
-        centre, radius = self._centre_and_radius
-        flat = actions.reshape(-1, self.width).astype(np.float64)
-        if not (np.abs(flat - flat.clip(self.low, self.high)) <= 1e-3 * np.array(radius)).all():
-            raise MenteeError(f"it has actions outside the environment's bounds, {self.low} to {self.high}")
-        return ((flat - centre) / radius).astype(np.float32)
+    return cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA)
 
 
 class Spaces(Section):
     vector_parts: tuple[Numbers | Choice, ...] = ()
     images: tuple[Image, ...] = ()
-    actions: DiscreteActions | ContinuousActions
+    actions: Actions
     stack: int = 1
+    masked: bool = False
+    unread: tuple[str, ...] = ()  # the parts that are text
+    memory: int = 0  # the policy's, so 0 in an emulator's own spaces
 
     @property
     def discrete(self) -> bool:
-        return isinstance(self.actions, DiscreteActions)
+        return not isinstance(self.actions, ContinuousActions)
 
     @property
     def kinds(self) -> list[Kind]:
@@ -161,24 +110,42 @@ class Spaces(Section):
         arrays: Arrays = {image.name: np.zeros((*leading, *image.shape), np.uint8) for image in self.images}
         if self.vector_parts:
             arrays[VECTOR] = np.zeros((*leading, self.vector_width), np.float32)
+        if self.masked:
+            arrays[MASK] = np.ones((*leading, self.actions.width), bool)
+        if self.memory:
+            arrays[MEMORY] = np.zeros((*leading, self.memory), np.float32)
         return arrays
 
     def stack_observations(self, observations: list[Arrays]) -> Arrays:
         arrays = self.empty_observations(len(observations))
-        for name, array in arrays.items():
-            for row, observation in enumerate(observations):
-                array[row] = observation[name]
+        for row, observation in enumerate(observations):
+            for name, frame in observation.items():
+                arrays[name][row] = frame
         return arrays
 
     def encode(self, observation: Any) -> Arrays:
         """A copy, since environments may reuse their buffers."""
-        arrays = {image.name: image.encode(_pick(observation, image.path)) for image in self.images}
-        if parts := [part.encode(_pick(observation, part.path)) for part in self.vector_parts]:
+        arrays = {image.name: image.encode(pick(observation, image.path)) for image in self.images}
+        if parts := [part.encode(pick(observation, part.path)) for part in self.vector_parts]:
             arrays[VECTOR] = parts[0] if len(parts) == 1 else np.concatenate(parts)
         return arrays
 
+    def encode_mask(self, mask: Any) -> np.ndarray:
+        """One flat array, or an array for each part. A last observation often has none, which allows everything."""
+        if mask is None:
+            return np.ones(self.actions.width, bool)
+        flat = np.concatenate([np.ravel(part) for part in mask]) if isinstance(mask, tuple | list) else np.ravel(mask)
+        if len(flat) != self.actions.width:
+            raise MenteeError(f"An action mask has {len(flat)} entries, for {self.actions.width} actions.")
+        return flat != 0
 
-def _pick(observation: Any, path: tuple[str | int, ...]) -> Any:
+
+def pick(observation: Any, path: tuple[str | int, ...]) -> Any:
     for key in path:
         observation = observation[key]
     return observation
+
+
+def label(part: Numbers | Choice | Image, *prefix: str) -> str:
+    """Its keys and indices within a nested observation, joined by slashes."""
+    return "/".join([*prefix, *map(str, part.path)])

@@ -1,5 +1,6 @@
 """What every algorithm has: a policy, normalisation, the expert term, and state that a checkpoint keeps."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -8,11 +9,12 @@ from torch import Tensor, nn
 
 from mentee.core.batches import Examples, Inputs, Replay
 from mentee.core.devices import upload
+from mentee.core.graphs import Result, graphed
 from mentee.core.networks import ValueNetwork, hidden_dtype
 from mentee.core.policy import Blueprint, Policy
 from mentee.core.rollout import Rollout
 from mentee.core.settings import AlgorithmSettings, Config
-from mentee.core.spaces import VECTOR, Kind, Spaces
+from mentee.core.spaces import VECTOR, Arrays, Kind, Spaces
 from mentee.learner.governor import Governor
 from mentee.learner.losses import policy_gradient_loss
 from mentee.learner.optimisers import Optimiser
@@ -41,11 +43,13 @@ class Algorithm(nn.Module, Generic[SettingsT]):
     off_policy: ClassVar[bool] = False
     evaluates_greedily: ClassVar[bool] = False
     has_values: ClassVar[bool] = True
+    remembers: ClassVar[bool] = False  # whether it trains `network.memory` on sequences
 
     def __init__(self, context: Context) -> None:
         super().__init__()
         self.context = context
         self.settings: SettingsT = context.config.algo  # type: ignore[assignment]
+        self.expert_settings = context.config.expert
         self.spaces, self.device, self.rng = context.spaces, context.device, context.rng
         network = context.config.network
         self.hidden_dtype = hidden_dtype(self.spaces, network, self.device)
@@ -60,15 +64,19 @@ class Algorithm(nn.Module, Generic[SettingsT]):
 
     @classmethod
     def blueprint(cls, config: Config, spaces: Spaces) -> Blueprint:
-        return Blueprint(spaces=spaces, network=config.network, value_head=cls.has_values and config.network.shared)
+        # Only the policy runs in the actors, so only it has a memory that values could be read from.
+        shared = config.network.shared or bool(spaces.memory)
+        return Blueprint(spaces=spaces, network=config.network, value_head=cls.has_values and shared)
 
     @classmethod
     def objection(cls, config: Config, spaces: Spaces) -> str | None:
         """Why this algorithm cannot train under these settings, if it cannot."""
         if config.expert.demos and config.expert.advantage == "critic" and not cls.has_values:
             return "it has no state values for expert.advantage=critic; use simple or reward"
-        if config.expert.smoothing and not spaces.discrete:
+        if any(config.values_of("expert", "smoothing")) and not spaces.discrete:
             return "expert.smoothing needs discrete actions; set it to 0"
+        if spaces.memory and not cls.remembers:
+            return "it does not learn from sequences, which network.memory needs"
         return None
 
     def learn(self, rollouts: list[Rollout], steps: int) -> Stats:
@@ -82,6 +90,12 @@ class Algorithm(nn.Module, Generic[SettingsT]):
     @property
     def weights(self) -> list[Tensor]:
         return [weight for network in self.networks for weight in network.parameters()]
+
+    def graphed(self, update: Callable[..., Result]) -> Callable[..., Result]:
+        """A CUDA graph would freeze each scheduled setting but the rate, and cannot hold just anyone's code."""
+        config = self.context.config
+        moving = config.schedule.curves().keys() - {("algo", "rate")}
+        return graphed(update, self.device, fixed=not moving and not config.network.is_own)
 
     def evaluate(self, inputs: Inputs) -> tuple[Any, Tensor]:
         """The action distribution and the value of each normalised input."""
@@ -98,6 +112,13 @@ class Algorithm(nn.Module, Generic[SettingsT]):
             vectors = rollout.observations[VECTOR][rollout.stack - 1 : -1]
             self.policy.moments.absorb(upload(vectors.reshape(rollout.steps, -1), self.device))
 
+    def adjust(self, section: str, name: str, value: float) -> None:
+        """Give an `Adjustable` setting, other than the rate, a new value."""
+        if section == "algo":
+            self.settings = self.settings.model_copy(update={name: value})
+        else:
+            self.expert_settings = self.expert_settings.model_copy(update={name: value})
+
     def scale_rates(self, factor: float) -> None:
         for module in self.children():
             if isinstance(module, Optimiser):
@@ -107,14 +128,14 @@ class Algorithm(nn.Module, Generic[SettingsT]):
         return upload(self.spaces.actions.noise(self.rng, *leading), self.device)
 
     def draw_examples(self) -> Examples | None:
-        expert, settings = self.context.expert, self.context.config.expert
-        return expert.examples(settings.batch) if expert and settings.weight else None
+        expert, settings = self.context.expert, self.expert_settings
+        return expert.examples(settings.batch, settings.length) if expert and settings.weight else None
 
     def with_expert_term(self, loss: Tensor, examples: Examples | None, stats: Stats) -> Tensor:
         """Add the term that makes the expert's actions more likely. It never trains a value."""
         if examples is None:
             return loss
-        settings = self.context.config.expert
+        settings = self.expert_settings
         term = self.expert_term(examples, settings.advantage, stats)
         if self.governor is None:
             return loss + settings.weight * term
@@ -122,7 +143,7 @@ class Algorithm(nn.Module, Generic[SettingsT]):
         return loss + stats["expert_weight"] * term
 
     def expert_term(self, examples: Examples, advantage: str, stats: Stats) -> Tensor:
-        smoothing, inputs = self.context.config.expert.smoothing, self.policy.normalise(examples.states)
+        smoothing, inputs = self.expert_settings.smoothing, self.policy.normalise(examples.states)
         distribution, values = self.evaluate(inputs) if advantage == "critic" else self.policy(inputs)
         returns = examples.returns * self.shape_rewards.scale
         match advantage:
@@ -134,14 +155,23 @@ class Algorithm(nn.Module, Generic[SettingsT]):
                 weights = (returns - values).clamp(min=0)
         log_probs = distribution.log_prob(examples.actions)
         if smoothing:
-            log_probs = log_probs.lerp(distribution.log_probs.mean(-1), smoothing)
+            log_probs = log_probs.lerp(distribution.mean_log_prob(), smoothing)
         term = policy_gradient_loss(log_probs, weights)
         stats["expert_loss"] = term.detach()
         stats["expert_accuracy"] = distribution.agrees(examples.actions).float().mean()
         return term
 
+    def adopt(self, state: Arrays) -> None:
+        """Take another run's networks and statistics, as far as they have a place here. Optimisers start afresh."""
+        for name, module in self.named_children():
+            own = {} if isinstance(module, Optimiser) else module.state_dict(prefix=f"{name}.")
+            for key, tensor in own.items():
+                if key in state and state[key].shape == tensor.shape:
+                    tensor.copy_(torch.tensor(state[key]))
+        self.settle()
+
     def settle(self) -> None:
-        """The policy has been changed from outside, by cloning. Whatever trails it should start from here."""
+        """Cloning or another run has changed the networks. Whatever trails them should start from here."""
 
     def get_extra_state(self) -> Tensor:
         return torch.tensor([self.updates, self.version])

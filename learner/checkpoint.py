@@ -1,7 +1,8 @@
 """Checkpoints on disk. They hold arrays and JSON only, and each file appears whole or not at all.
 
 `latest.safetensors` has the learner's state and lists the files under `replay/` that hold its replay. Those never
-change, so each checkpoint adds one file with the chunks that are new. Every array has a checksum.
+change, so each checkpoint adds one file with the chunks that are new. `best.safetensors` has the policy that
+evaluated best during training. Every array has a checksum.
 """
 
 import zlib
@@ -21,6 +22,7 @@ from mentee.core.spaces import Arrays
 from mentee.learner.progress import Progress
 
 FORMAT_VERSION = "1"
+POLICY = "policy."  # how the names of the policy's arrays begin
 
 # The data, the steps in it, and its end in the stream.
 StoredChunk = tuple[bytes, int, int]
@@ -30,6 +32,7 @@ class Manifest(BaseModel):
     blueprint: Blueprint
     progress: Progress
     replay_ends: list[int] = []  # for each replay file, where its last chunk ends in the stream
+    score: float | None = None  # of the best policy's evaluation
 
 
 class Checkpoint(NamedTuple):
@@ -40,6 +43,7 @@ class Checkpoint(NamedTuple):
 class CheckpointFolder:
     def __init__(self, path: Path) -> None:
         self._latest, self._replay = path / "latest.safetensors", path / "replay"
+        self._best = path / "best.safetensors"
         self._unwritten: list[StoredChunk] = []  # kept for the next save, should this one fail
 
     def save(
@@ -64,21 +68,32 @@ class CheckpointFolder:
         for stale in set(self._replay.glob("*")) - set(map(self._replay_file, ends)):
             stale.unlink()
 
+    def offer_best(self, blueprint: Blueprint, progress: Progress, state: Arrays, score: float) -> bool:
+        """Keep the policy, unless one that scored more is kept."""
+        record = self.load(prefix=None, best=True).manifest.score if self._best.exists() else None
+        if record is not None and score < record:
+            return False
+        policy = {name: array for name, array in state.items() if name.startswith(POLICY)}
+        _write(self._best, policy, Manifest(blueprint=blueprint, progress=progress, score=score).model_dump_json())
+        return True
+
     def exists(self) -> bool:
         return self._latest.exists()
 
     def manifest(self) -> Manifest:
         return self.load(prefix=None).manifest
 
-    def load(self, prefix: str | None = "") -> Checkpoint:
+    def load(self, prefix: str | None = "", best: bool = False) -> Checkpoint:
         """With the arrays whose names begin with `prefix`, which is taken off."""
         if not self.exists():
             raise MenteeError(f"There is no checkpoint in {self._latest.parent} yet. Train or resume the run first.")
-        arrays, manifest = _read(self._latest, prefix)
+        if best and not self._best.exists():
+            raise MenteeError(f"There is no best policy in {self._best.parent}. A run keeps one if it has eval.every.")
+        arrays, manifest = _read(path := self._best if best else self._latest, prefix)
         try:
             return Checkpoint(Manifest.model_validate_json(manifest), arrays)
         except ValidationError:
-            raise MenteeError(f"{self._latest} has settings that this Mentee does not know. Upgrade it.") from None
+            raise MenteeError(f"{path} has settings that this Mentee does not know. Upgrade it.") from None
 
     def replay_chunks(self) -> Iterator[StoredChunk]:
         for path in map(self._replay_file, self.manifest().replay_ends if self.exists() else []):

@@ -4,74 +4,15 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from itertools import islice
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from mentee.core.devices import finish_work
+from mentee.learner.fisher import Block, DiagonalBlock, Factor, blocks_of, factored_layers
 from mentee.learner.optimisers import Optimiser
 
 _COLD_MAX_NORM = 0.5
-
-
-class Factor(nn.Module):
-    """A running second moment, and the eigendecomposition that is in force."""
-
-    moment: Tensor
-    values: Tensor
-    vectors: Tensor
-
-    def __init__(self, size: int, like: Tensor) -> None:
-        super().__init__()
-        self.register_buffer("moment", like.new_zeros(size, size))
-        self.register_buffer("values", like.new_zeros(size))
-        self.register_buffer("vectors", like.new_zeros(size, size))
-
-    def blend(self, rows: Tensor, divisor: int, share: Tensor) -> None:
-        rows = rows.to(self.moment.dtype)
-        self.moment.mul_(1 - share).addmm_(rows.T, rows * (share / divisor))
-
-
-class Block(nn.Module):
-    """One layer's Fisher as S ⊗ A. Its weights are a matrix, outputs × inputs, with any bias as the last column."""
-
-    def __init__(self, layer: nn.Linear | nn.Conv2d) -> None:
-        super().__init__()
-        self.weights = list(layer.parameters())
-        self._convolution: Any = (
-            (layer.kernel_size, layer.stride, layer.padding) if isinstance(layer, nn.Conv2d) else None
-        )
-        self.inputs = Factor(layer.weight[0].numel() + (layer.bias is not None), layer.weight.detach())
-        self.outputs = Factor(len(layer.weight), layer.weight.detach())
-
-    def observe(self, inputs: Tensor, output_gradients: Tensor, share: Tensor) -> None:
-        samples = len(inputs)
-        if self._convolution:
-            inputs, output_gradients = self._patches(inputs), output_gradients.permute(0, 2, 3, 1).flatten(0, 2)
-        if len(self.weights) == 2:
-            inputs = nn.functional.pad(inputs, (0, 1), value=1.0)
-        self.inputs.blend(inputs, len(inputs), share)
-        self.outputs.blend(output_gradients, samples, share)
-
-    def as_matrix(self, tensors: list[Tensor]) -> Tensor:
-        return torch.cat([tensor.reshape(len(tensor), -1) for tensor in tensors], dim=1)
-
-    def as_weights(self, matrix: Tensor) -> list[Tensor]:
-        columns = matrix.split([weight[0].numel() for weight in self.weights], dim=1)
-        return [part.reshape(weight.shape) for part, weight in zip(columns, self.weights, strict=True)]
-
-    def precondition(self, gradient: Tensor, damping: float) -> Tensor:
-        """Solves (S ⊗ A + damping · I) u = gradient."""
-        s, a = self.outputs, self.inputs
-        rotated = s.vectors.T @ gradient @ a.vectors
-        return (s.vectors @ (rotated / (s.values.outer(a.values) + damping)) @ a.vectors.T).to(gradient.dtype)
-
-    def _patches(self, images: Tensor) -> Tensor:
-        (rows, columns), (down, across), (top, left) = self._convolution
-        padded = nn.functional.pad(images, (left, left, top, top)) if top or left else images
-        windows = padded.unfold(2, rows, down).unfold(3, columns, across)
-        return windows.permute(0, 2, 3, 1, 4, 5).flatten(3).flatten(0, 2)
 
 
 class KFAC(Optimiser):
@@ -91,15 +32,17 @@ class KFAC(Optimiser):
         factor_decay: float = 0.99,
         momentum: float = 0.9,
     ) -> None:
-        groups = [[layer for layer in net.modules() if isinstance(layer, nn.Linear | nn.Conv2d)] for net in networks]
-        layers = [layer for group in groups for layer in group]
-        super().__init__([weight for layer in layers for weight in layer.parameters()], rate, _COLD_MAX_NORM)
-        self._layers, self._layers_per_network = layers, list(map(len, groups))
+        groups = list(map(blocks_of, networks))
+        blocks = [block for group in groups for block in group]
+        super().__init__([weight for block in blocks for weight in block.weights], rate, _COLD_MAX_NORM)
+        self._groups, self._layers = groups, [layer for network in networks for layer in factored_layers(network)]
+        self._factored = [block for block in blocks if isinstance(block, Block)]
+        self._diagonal = [block for block in blocks if isinstance(block, DiagonalBlock)]
         self._factor_decay, self._momentum = factor_decay, momentum
-        self.blocks = nn.ModuleList(map(Block, layers))
+        self.blocks = nn.ModuleList(blocks)
         self._factors = [factor for factor in self.modules() if isinstance(factor, Factor)]
         self._velocities = self._keep("velocity", map(torch.zeros_like, self.weights))
-        self._damping, self._kl_clip, self._cold_updates, self._refresh = damping, kl_clip, cold_updates, refresh
+        self.damping, self.kl_clip, self._cold_updates, self._refresh = damping, kl_clip, cold_updates, refresh
         self.register_buffer("share", self.weights[0].new_ones(()), persistent=False)
         self._cold_rate_ratio = cold_rate / rate
         self._updates = 0
@@ -133,13 +76,13 @@ class KFAC(Optimiser):
         # The other thread's stream may reuse their memory as soon as they are let go.
         finish_work(self.rate.device)
 
-    def observe(self, sampled_log_likelihood: Callable[[], Tensor]) -> None:
-        """Update the factors from one pass, whose result is summed over its samples."""
-        inputs: dict[nn.Module, Tensor] = {}
-        outputs: dict[nn.Module, Tensor] = {}
+    def observe(self, sampled_log_likelihood: Callable[[], Tensor], samples: int) -> None:
+        """Update the Fisher from one pass, whose result is summed over its samples."""
+        calls: list[tuple[nn.Module, Tensor, Tensor]] = []
 
         def record(layer: nn.Module, arguments: tuple[Tensor, ...], output: Tensor) -> Tensor:
-            inputs[layer], outputs[layer] = arguments[0].detach(), output
+            if output.requires_grad:
+                calls.append((layer, arguments[0].detach(), output))
             # An activation may overwrite what it is given.
             return output.clone()
 
@@ -147,9 +90,14 @@ class KFAC(Optimiser):
             for layer in self._layers:
                 hooks.enter_context(layer.register_forward_hook(record))
             likelihood = sampled_log_likelihood()
-        gradients = torch.autograd.grad(likelihood, [outputs[layer] for layer in self._layers])
-        for block, layer, gradient in zip(self._blocks, self._layers, gradients, strict=True):
-            block.observe(inputs[layer], gradient, self.share)
+        wanted = [*(output for *_, output in calls), *(block.weights[0] for block in self._diagonal)]
+        gradients = iter(torch.autograd.grad(likelihood, wanted, materialize_grads=True))
+        seen = [(layer, inputs, next(gradients)) for layer, inputs, _ in calls]
+        for block, layer in zip(self._factored, self._layers, strict=True):
+            if own := [(inputs, gradient) for called, inputs, gradient in seen if called is layer]:
+                block.observe(own, samples, self.share)
+        for diagonal, gradient in zip(self._diagonal, gradients, strict=True):
+            diagonal.observe(gradient, samples, self.share)
 
     def step(self, gradients: list[Tensor]) -> None:
         if self.cold:
@@ -167,22 +115,17 @@ class KFAC(Optimiser):
 
         Each network has its own region. In a joint one, a separate critic's errors leave the policy no room to move.
         """
-        remaining_gradients, remaining_blocks = iter(gradients), iter(self._blocks)
+        remaining_gradients = iter(gradients)
         natural: list[Tensor] = []
-        for layer_count in self._layers_per_network:
-            blocks = list(islice(remaining_blocks, layer_count))
+        for blocks in self._groups:
             matrices = [block.as_matrix(list(islice(remaining_gradients, len(block.weights)))) for block in blocks]
-            solved = [block.precondition(matrix, self._damping) for block, matrix in zip(blocks, matrices, strict=True)]
+            solved = [block.precondition(matrix, self.damping) for block, matrix in zip(blocks, matrices, strict=True)]
             products = [(direction * matrix).sum() for direction, matrix in zip(solved, matrices, strict=True)]
             squared_length = self.rate.square() * torch.stack(products).sum()
-            scale = (self._kl_clip / squared_length.clamp(min=self._kl_clip)).sqrt()
+            scale = (self.kl_clip / squared_length.clamp(min=self.kl_clip)).sqrt()
             for block, direction in zip(blocks, solved, strict=True):
                 natural += block.as_weights(direction.mul_(scale))
         return natural
-
-    @property
-    def _blocks(self) -> list[Block]:
-        return [block for block in self.blocks if isinstance(block, Block)]
 
     def get_extra_state(self) -> Tensor:
         return torch.tensor(self._updates)

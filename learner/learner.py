@@ -1,19 +1,21 @@
 """The training loop: send weights, take a batch, update."""
 
+import math
 from collections import deque
 from dataclasses import replace
 from functools import cached_property
 from time import perf_counter
 from typing import Any, Protocol
 
+import numpy as np
 import torch
 
 from mentee.core.devices import finish_work
 from mentee.core.errors import MenteeError
-from mentee.core.messages import Harvest, Weights
+from mentee.core.messages import Episode, Harvest, Weights
 from mentee.core.spaces import Arrays
 from mentee.learner.algorithm import Algorithm, Stats
-from mentee.learner.progress import Progress, Report
+from mentee.learner.progress import Progress, Report, Update
 from mentee.learner.warm_start import WarmStart
 
 _PRACTICE_WINDOW = 200
@@ -28,29 +30,35 @@ class Learner:
     def __init__(self, algorithm: Algorithm[Any], source: Source, progress: Progress) -> None:
         self.algorithm, self.progress = algorithm, progress
         self._source = source
-        self._stop = algorithm.context.config.stop
-        self._stats: Stats = {}
+        self._config = algorithm.context.config
+        self._stop = self._config.stop
+        self._curves = {key: np.transpose(points) for key, points in self._config.schedule.curves().items()}
+        self._measures: dict[str, float] = {"updates": algorithm.updates}
+        self._events: list[Episode | Update] = []
         self._clock_origin: float | None = None
         self._account = Harvest()  # since the last report, which a lost actor may put off
         self._half_learnt = False
         self._practice: deque[bool] = deque(maxlen=_PRACTICE_WINDOW)
 
     def advance(self, seconds: float) -> Report:
-        """Train for about this long, or until the run should stop."""
-        progress, started = self.progress, perf_counter()
+        """Train for about this long, or until the run should stop or be evaluated."""
+        progress, started, every = self.progress, perf_counter(), self._config.eval.every
+        pause = (progress.steps // every + 1) * every if every else math.inf
         if self._clock_origin is None:
             self._clock_origin = started - progress.seconds
-        while not progress.reason_to_stop(self._stop) and perf_counter() - started < seconds:
-            cloning = progress.cloned < self.algorithm.context.config.expert.cloning
+        while not progress.reason_to_stop(self._stop) and progress.steps < pause and perf_counter() - started < seconds:
+            cloning = progress.cloned < self._config.expert.cloning
             self._account.absorb(self._clone() if cloning else self._train_on_one_batch())
             progress.seconds = perf_counter() - self._clock_origin
-        account, self._account = self._account, Harvest()
-        measures = {"updates": self.algorithm.updates} | {name: value.item() for name, value in self._stats.items()}
+        account, self._account, events, self._events = self._account, Harvest(), self._events, []
+        measures = dict(self._measures)
         self._practice.extend(account.practice)
         if self._practice:
             measures["practice_success"] = sum(self._practice) / len(self._practice)
-        reason = progress.reason_to_stop(self._stop)
-        return Report(progress.model_copy(deep=True), reason, measures, account.lag, account.seconds, account.faults)
+        for key in self._config.env.metrics:
+            measures[f"info/{key}"] = float(np.mean(progress.recent_info.get(key, math.nan)))
+        copied, reason = progress.model_copy(deep=True), progress.reason_to_stop(self._stop)
+        return Report(copied, reason, measures, account.lag, account.seconds, account.faults, events)
 
     def state(self) -> Arrays:
         if self._half_learnt:
@@ -63,9 +71,8 @@ class Learner:
 
     def _clone(self) -> Harvest:
         started = perf_counter()
-        self._stats |= self._warm_start.update(self.progress.cloned)
+        self._note(self._warm_start.update(self.progress.cloned))
         self.progress.cloned += 1
-        finish_work(self.algorithm.device)
         return Harvest(seconds={"update": perf_counter() - started})
 
     def _train_on_one_batch(self) -> Harvest:
@@ -75,20 +82,37 @@ class Learner:
         harvest = self._source.take(weights)
         taken = perf_counter()
         self._half_learnt = True
-        if algorithm.settings.anneal:
-            algorithm.scale_rates(1 - self.progress.budget_spent(self._stop))
+        self._follow_schedules()
         self.progress.absorb(harvest, self._stop.window)
         for rollout in harvest.rollouts:
             algorithm.shape_rewards.observe(rollout)
-        self._stats |= algorithm.learn(harvest.rollouts, self.progress.steps)
+        stats = algorithm.learn(harvest.rollouts, self.progress.steps)
         # Only now, so that the update saw its inputs as the actors did.
         for rollout in harvest.rollouts:
             algorithm.observe_states(rollout)
         algorithm.version += 1
         self._half_learnt = False
-        finish_work(algorithm.device)
+        self._note(stats)
+        self._events += [episode._replace(steps=self.progress.steps) for episode in harvest.episodes]
+        if stats:
+            self._events.append(Update(self.progress.steps, dict(self._measures)))
         harvest.absorb(Harvest(seconds={"update": perf_counter() - taken, "transfer": copied - started}))
-        return replace(harvest, rollouts=[])
+        return replace(harvest, rollouts=[], episodes=[])
+
+    def _follow_schedules(self) -> None:
+        algorithm, rate = self.algorithm, self._config.algo.rate
+        for (section, name), (steps, values) in self._curves.items():
+            value = self._measures[f"schedule/{section}.{name}"] = float(np.interp(self.progress.steps, steps, values))
+            if name == "rate":
+                algorithm.scale_rates(value / rate)
+            else:
+                algorithm.adjust(section, name, value)
+        if algorithm.settings.anneal:
+            algorithm.scale_rates(1 - self.progress.budget_spent(self._stop))
+
+    def _note(self, stats: Stats) -> None:
+        finish_work(self.algorithm.device)
+        self._measures |= {"updates": self.algorithm.updates} | {name: value.item() for name, value in stats.items()}
 
     def _finite_copy(self, module: torch.nn.Module) -> Arrays:
         """Nothing that is sent or saved gets past this."""

@@ -6,16 +6,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mentee.core.batches import Inputs, gather_frames
+from mentee.core.batches import FOLLOWS, Inputs, gather_frames
 from mentee.core.devices import upload
 from mentee.core.rollout import Rollout
-from mentee.core.settings import AlgorithmSettings, Fraction
+from mentee.core.settings import Adjustable, AlgorithmSettings, Fraction
 from mentee.learner.algorithm import Algorithm
 from mentee.learner.losses import vtrace
 
 
 class AdvantageSettings(AlgorithmSettings):
-    trace: Fraction = 0.95
+    trace: Adjustable[Fraction] = 0.95
     """λ of generalised advantage estimation. 1 gives plain n-step returns."""
 
 
@@ -46,8 +46,18 @@ class FreshBatch:
         self._frames = algorithm.policy.normalise(frames)
         self._rows = self._flat(rollout.frame_rows())
         self.actions, self.log_probs = self._flat(rollout.actions), self._flat(rollout.log_probs)
+        self._follows = None
+        if algorithm.spaces.memory:
+            self._follows = self._flat(np.vstack([np.zeros_like(rollout.ended[:1]), ~rollout.ended[:-1]]))
 
     def states(self, steps: Tensor | slice = slice(None)) -> Inputs:
+        """Of the whole batch, or of a minibatch from `shuffled`."""
+        if self._follows is None:
+            return self.lone_states(steps)
+        return self.lone_states(steps) | {FOLLOWS: self._follows[steps].view(len(self.rollout.rewards), -1)}
+
+    def lone_states(self, steps: Tensor | slice) -> Inputs:
+        """Of any steps. Each is read with the memory that the actor had."""
         return self._stacks(self._rows[steps, :-1])
 
     @torch.no_grad()
@@ -75,9 +85,13 @@ class FreshBatch:
         return values, *self.outcomes().targets_and_advantages(values, torch.ones_like(values), trace)
 
     def shuffled(self, size: int) -> tuple[Tensor, ...]:
-        """Every step once, in minibatches of about this size."""
-        order = upload(self._algorithm.rng.permutation(self.size), self._device)
-        return order.tensor_split(max(1, self.size // size))
+        """Every step once, in minibatches of about this size. With memory, each holds whole columns."""
+        count, rng = max(1, self.size // size), self._algorithm.rng
+        if self._follows is None:
+            return upload(rng.permutation(self.size), self._device).tensor_split(count)
+        columns = rng.permutation(np.arange(self.size).reshape(self.rollout.rewards.shape), axis=1)
+        parts = upload(columns, self._device).tensor_split(min(count, columns.shape[1]), dim=1)
+        return tuple(part.flatten() for part in parts)
 
     def _flat(self, array: np.ndarray) -> Tensor:
         return upload(array, self._device).flatten(0, 1)

@@ -10,12 +10,17 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 
 
+def trainable(parameters: Iterable[Tensor]) -> list[Tensor]:
+    """A user's encoder may have frozen parts."""
+    return [parameter for parameter in parameters if parameter.requires_grad]
+
+
 class Optimiser(nn.Module):
     rate: Tensor
 
     def __init__(self, parameters: Iterable[Tensor], rate: float, max_norm: float | None) -> None:
         super().__init__()
-        self.weights = list(parameters)
+        self.weights = trainable(parameters)
         self._full_rate, self._max_norm = rate, max_norm
         self.register_buffer("rate", torch.tensor(rate, device=self.weights[0].device), persistent=False)
 

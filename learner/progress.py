@@ -1,10 +1,11 @@
 """How far a run has come, and whether that is far enough."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from mentee.core.messages import Harvest
+from mentee.core.messages import Episode, Harvest
 from mentee.core.settings import StopSettings
 
 
@@ -12,9 +13,11 @@ class Progress(BaseModel):
     steps: int = 0
     frames: int = 0
     episodes: int = 0
+    episode_steps: int = 0  # the lengths of those episodes, summed
     seconds: float = 0
     cloned: int = 0  # updates of the warm start
     recent_scores: list[float] = []
+    recent_info: dict[str, list[float]] = {}  # by key of `env.metrics`
     next_episodes: dict[int, int] = {}  # by slot, so that a resumed run plays no seed twice
 
     @property
@@ -24,11 +27,15 @@ class Progress(BaseModel):
     def absorb(self, harvest: Harvest, window: int) -> None:
         self.steps += harvest.steps
         self.frames += harvest.frames
-        self.episodes += len(harvest.scores)
+        self.episodes += len(harvest.episodes)
+        for episode in harvest.episodes:
+            self.episode_steps += episode.length
+            for key, value in episode.info.items():
+                self.recent_info[key] = [*self.recent_info.get(key, ()), value][-window:]
         self.recent_scores = (self.recent_scores + harvest.scores)[-window:]
-        for slot, episode in harvest.next_episodes.items():
+        for slot, number in harvest.next_episodes.items():
             # A slot's last holder may report after the slot has moved on.
-            self.next_episodes[slot] = max(episode, self.next_episodes.get(slot, 0))
+            self.next_episodes[slot] = max(number, self.next_episodes.get(slot, 0))
 
     def budget_spent(self, stop: StopSettings) -> float:
         """The share of the step or time limit, whichever is nearer its end."""
@@ -45,6 +52,13 @@ class Progress(BaseModel):
         return "seconds" if stop.seconds and self.seconds >= stop.seconds else None
 
 
+class Update(NamedTuple):
+    """The learner has learnt from one batch."""
+
+    steps: int
+    measures: dict[str, float]  # `updates` so far, losses, and scheduled settings
+
+
 @dataclass
 class Report:
     """On one stretch of training."""
@@ -55,3 +69,4 @@ class Report:
     lag: int = 0  # the most in this stretch
     seconds: dict[str, float] = field(default_factory=dict)  # by stage
     faults: list[str] = field(default_factory=list)
+    events: list[Episode | Update] = field(default_factory=list)

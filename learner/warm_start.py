@@ -3,7 +3,6 @@
 from typing import Any
 
 from mentee.core.batches import Examples
-from mentee.core.graphs import graphed
 from mentee.learner.algorithm import Algorithm, Stats
 from mentee.learner.optimisers import Adam, minimise
 
@@ -16,11 +15,11 @@ class WarmStart:
         self._algorithm, self._expert = algorithm, algorithm.context.expert
         self._settings = algorithm.context.config.expert
         self._optimiser = Adam(algorithm.policy.parameters(), self._settings.cloning_rate)
-        self._graphed_step = graphed(self._step, algorithm.device)
+        self._graphed_step = algorithm.graphed(self._step)
 
     def update(self, done: int) -> Stats:
         self._optimiser.scale_rate(1 - done / self._settings.cloning)
-        stats = self._graphed_step(self._expert.examples(self._settings.batch))
+        stats = self._graphed_step(self._expert.examples(self._settings.batch, self._settings.length))
         if done + 1 == self._settings.cloning:
             self._algorithm.settle()
         return stats

@@ -4,17 +4,44 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mentee.agent import Agent, evaluate, load
+    from mentee.agent import Agent, load
+    from mentee.callbacks import Callback, Stop
     from mentee.core.errors import MenteeError
+    from mentee.exporting import export
     from mentee.operations import scale, status, stop
+    from mentee.reporting.page import report
+    from mentee.scoring import evaluate
+    from mentee.sweeping import Sweep, sweep
     from mentee.training import Result, resume, train
 
-__all__ = ["Agent", "MenteeError", "Result", "evaluate", "load", "resume", "scale", "status", "stop", "train"]
+__all__ = [
+    "Agent",
+    "Callback",
+    "MenteeError",
+    "Result",
+    "Stop",
+    "Sweep",
+    "evaluate",
+    "export",
+    "load",
+    "report",
+    "resume",
+    "scale",
+    "status",
+    "stop",
+    "sweep",
+    "train",
+]
 
 _HOMES = {
-    "agent": ("Agent", "evaluate", "load"),
+    "agent": ("Agent", "load"),
+    "callbacks": ("Callback", "Stop"),
     "core.errors": ("MenteeError",),
+    "exporting": ("export",),
     "operations": ("scale", "status", "stop"),
+    "reporting.page": ("report",),
+    "scoring": ("evaluate",),
+    "sweeping": ("Sweep", "sweep"),
     "training": ("Result", "resume", "train"),
 }
 

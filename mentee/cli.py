@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs, so that `--help` is instant."""
 
+import faulthandler
 import gc
 import json
 import sys
@@ -26,6 +27,8 @@ app.add_typer(demos, name="demos")
 Address = Annotated[str | None, typer.Option(help="A running Ray cluster. By default the run starts its own Ray.")]
 LiveRun = Annotated[str, typer.Argument(help="The run's folder or, with --address, its name.", metavar="RUN")]
 RunAddress = Annotated[str | None, typer.Option("--address", help="The Ray cluster on which the run trains.")]
+RunDir = Annotated[str | None, typer.Option(help="By default a new folder under runs/.")]
+Best = Annotated[bool, typer.Option("--best", help="Take the policy that evaluated best during training.")]
 
 _SIGNAL_STATUSES = {"interrupted": 130, "terminated": 143}
 
@@ -34,7 +37,7 @@ _SIGNAL_STATUSES = {"interrupted": 130, "terminated": 143}
 def train(
     recipe: Recipe,
     overrides: Overrides = None,
-    run_dir: Annotated[str | None, typer.Option(help="By default a new folder under runs/.")] = None,
+    run_dir: RunDir = None,
     address: Address = None,
 ) -> None:
     """Train an agent."""
@@ -79,10 +82,12 @@ def evaluate(
     run: Run,
     overrides: Overrides = None,
     episodes: Annotated[int, typer.Option(help="Whole games to play.")] = 100,
+    best: Best = False,
+    video: Annotated[str | None, typer.Option(help="An .mp4 or .webm file, for the first game.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Score a run's last checkpoint."""
-    result = mentee.evaluate(run, *overrides or [], episodes=episodes)
+    result = mentee.evaluate(run, *overrides or [], episodes=episodes, best=best, video=video)
     if as_json:
         return print(json.dumps(result))
     scores, sticky = result["scores"], "" if result["sticky"] is None else f", sticky actions {result['sticky']:g}"
@@ -92,6 +97,45 @@ def evaluate(
         f"Mean score {mean} over {len(scores)} games of {result['env']}, "
         f"from {min(scores):,.2f} to {max(scores):,.2f} ({result['mode']} actions{sticky}).{left_out}"
     )
+
+
+@app.command()
+def export(
+    run: Run,
+    file: Annotated[str, typer.Argument(help="An .onnx file.")],
+    best: Best = False,
+    sampled: Annotated[bool, typer.Option("--sampled", help="Draw actions, in place of the most likely.")] = False,
+) -> None:
+    """Write a run's policy as ONNX, from raw observations to the environment's actions."""
+    inputs = mentee.export(run, file, best, sampled)
+    print(f"Wrote {file}. Its inputs: {'; '.join(f'{name}, {kind}' for name, kind in inputs.items())}.")
+
+
+@app.command()
+def report(
+    runs: Annotated[list[str], typer.Argument(help="Runs, or folders of runs such as a sweep's.", metavar="RUN...")],
+    output: Annotated[str, typer.Option("--output", "-o", help="The page to write.")] = "report.html",
+) -> None:
+    """Compare runs on one HTML page."""
+    print(f"Wrote {mentee.report(*runs, output=output)}.")
+
+
+@app.command()
+def sweep(
+    recipe: Recipe,
+    overrides: Annotated[list[str], typer.Argument(help="Such as seed=0,1,2.", metavar="KEY=A,B,C...")],
+    run_dir: RunDir = None,
+    address: Address = None,
+    parallel: Annotated[int | None, typer.Option(min=1, help="Runs at once. By default as many as fit.")] = None,
+    gpus: Annotated[float, typer.Option(min=0, max=1, help="For each run, such as 1 or 0.25.")] = 0,
+) -> None:
+    """Train a run for each combination of values. With the same --run-dir, it goes on."""
+    done = mentee.sweep(recipe, *overrides, run_dir=run_dir, address=address, parallel=parallel, gpus=gpus)
+    if done.unfinished:
+        print(f"{len(done.unfinished)} runs are unfinished. To go on, repeat the command with --run-dir {done.path}")
+        raise typer.Exit(_SIGNAL_STATUSES["interrupted"])
+    page = "report.html" if isinstance(done.path, str) else done.path / "report.html"
+    print(f"Wrote {mentee.report(done, output=page)}.")
 
 
 @app.command()
@@ -110,6 +154,8 @@ def _exit_with(result: "Result") -> None:
 def main() -> None:
     # PyTorch's import leaves a great many objects, which frequent collections would go through again and again.
     gc.set_threshold(100_000)
+    # An environment that crashes in this process should leave a traceback.
+    faulthandler.enable()
     try:
         app(prog_name="mentee")
     except MenteeError as error:

@@ -6,14 +6,17 @@ from typing import Any, NamedTuple
 
 import gymnasium
 
-from mentee.actors.catalogue import Description, UnknownEnvironment, describe
+from mentee.actors.catalogue import Description, describe
 from mentee.actors.exploration import EXPLORE
 from mentee.actors.generators import GENERATORS
+from mentee.actors.gym_spaces import SMALLEST_IMAGE
+from mentee.actors.registry import UnknownEnvironment
 from mentee.cluster.plan import policy_lag
 from mentee.core.errors import MenteeError, nearest
-from mentee.core.networks import ImageEncoder
+from mentee.core.layers import ImageEncoder
+from mentee.core.own_encoder import OwnEncoder
 from mentee.core.policy import Blueprint
-from mentee.core.settings import SET_PREFIX, Config, EnvSettings
+from mentee.core.settings import SET_PREFIX, Config
 from mentee.core.spaces import Kind, Spaces
 from mentee.learner.algorithm import Algorithm, Defaults
 from mentee.learner.algorithms import ALGORITHMS
@@ -28,7 +31,7 @@ _DEFAULTS: Defaults = {
         "network.shared": True,
     },
 }
-_LIMITS = ("steps", "seconds", "score")
+LIMITS = ("steps", "seconds", "score")
 
 
 class Resolved(NamedTuple):
@@ -45,12 +48,13 @@ def resolve(recipe: Tree, overrides: Tree) -> Resolved:
         _algorithm(mentioned)
     algorithm = _algorithm(name)
     given = merge({"algo": {"name": name}}, recipe, _section(sections, name), overrides)
-    env, spaces, solved_score = _describe(validate(given).env)
-    defaults = nest(defaults_for(algorithm, spaces.kinds))
-    if all(_section(given, "stop").get(limit) is None for limit in _LIMITS):
+    env, spaces, solved_score = _describe(validate(given))
+    defaults = nest(defaults_for(algorithm, spaces.kinds) | _for_small_images(spaces))
+    if all(_section(given, "stop").get(limit) is None for limit in LIMITS):
         defaults["stop"] = {"steps": 10_000_000 if spaces.images else 1_000_000, "score": solved_score}
     tree = merge(defaults, given, {"env": env.model_dump(exclude={"count"})})
     config = _with_absolute_paths(validate(tree))
+    spaces = spaces.model_copy(update={"memory": config.network.memory})
     _check_as_a_whole(config, spaces)
     return Resolved(config, algorithm.blueprint(config, spaces))
 
@@ -67,6 +71,17 @@ def defaults_for(algorithm: type[Algorithm[Any]], kinds: Sequence[Kind]) -> dict
     return {key: value for table in tables for key, value in table.items()}
 
 
+def is_greedy(config: Config) -> bool:
+    return ALGORITHMS[config.algo.name].evaluates_greedily if config.eval.greedy is None else config.eval.greedy
+
+
+def _for_small_images(spaces: Spaces) -> dict[str, Any]:
+    side = min((min(image.shape[:2]) for image in spaces.images), default=SMALLEST_IMAGE)
+    if side >= SMALLEST_IMAGE:
+        return {}
+    return {"network.convolutions": [(32, 4, 2), (64, 3, 1)] if side >= 8 else [(32, min(side, 3), 1)]}
+
+
 def _algorithm(name: Any) -> type[Algorithm[Any]]:
     if not isinstance(name, str) or name not in ALGORITHMS:
         hint = nearest(str(name), ALGORITHMS)
@@ -74,15 +89,17 @@ def _algorithm(name: Any) -> type[Algorithm[Any]]:
     return ALGORITHMS[name]
 
 
-def _describe(env: EnvSettings) -> Description:
-    for name, value in env.kwargs.items():
-        if not _survives_saving(value):
-            raise MenteeError(
-                f"env.kwargs.{name} cannot be saved with the run. Use numbers, text, lists, and mappings from text, "
-                "or pass it where the environment is registered."
-            )
+def _describe(config: Config) -> Description:
+    env = config.env
+    for setting, owner in [("env", env), ("network", config.network), *(("env.wrappers", one) for one in env.wrappers)]:
+        for name, value in owner.kwargs.items():  # type: ignore[attr-defined]
+            if not _survives_saving(value):
+                raise MenteeError(
+                    f"{setting}.kwargs.{name} cannot be saved with the run. Use numbers, text, lists, and mappings "
+                    "from text, or pass it in your own code."
+                )
     try:
-        return describe(env)
+        return describe(env, config.actors.timeout)
     except UnknownEnvironment:
         if not re.search(r":|-v\d+$", env.id) and (hint := nearest(env.id, [*bundled(), *gymnasium.registry])):
             raise MenteeError(f"There is no recipe or environment {env.id}.{hint}") from None
@@ -107,8 +124,17 @@ def _check_as_a_whole(config: Config, spaces: Spaces) -> None:
         raise MenteeError(objection)
     # These raise what the learner would, without the wait for Ray.
     policy_lag(config, config.actors.count or 0, config.learner.device)
-    for image in spaces.images:
-        ImageEncoder(image, spaces.stack, config.network.convolutions)
+    if (network := config.network).is_own:
+        OwnEncoder(spaces, network)
+    elif network.kwargs:
+        raise MenteeError("network.kwargs are for an encoder of your own. Name one in network.encoder.")
+    elif network.encoder == "impala" and not spaces.images:
+        raise MenteeError(
+            f"network.encoder=impala reads images, and {config.env.id} has none. For small ones, set env.size."
+        )
+    else:
+        for image in spaces.images:
+            ImageEncoder(image, spaces.stack, network)
 
 
 def _expert_objection(config: Config) -> str | None:
@@ -147,4 +173,10 @@ def _with_absolute_paths(config: Config) -> Config:
         name if name in (*GENERATORS, EXPLORE) or name.startswith(SET_PREFIX) else str(users_path(name).absolute())
         for name in config.expert.demos
     ]
-    return config.model_copy(update={"expert": config.expert.model_copy(update={"demos": demos})})
+    run = config.network.weights
+    weights = run if run is None or "://" in run else str(users_path(run).absolute())
+    expert, network = (
+        config.expert.model_copy(update={"demos": demos}),
+        config.network.model_copy(update={"weights": weights}),
+    )
+    return config.model_copy(update={"expert": expert, "network": network})

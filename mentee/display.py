@@ -51,5 +51,6 @@ def describe_row(row: dict[str, Any]) -> str:
     text = (
         f"{row['steps']:>9,} steps  {row['seconds']:>5,.0f} s  {row['steps_per_second']:>6,.0f} steps/s  score {score}"
     )
+    text += "" if row.get("eval/score") is None else f"  eval {row['eval/score']:,.2f}"
     shares = {"expert": row.get("expert_accuracy"), "practice": row.get("practice_success")}
     return text + "".join(f"  {name} {share:.0%}" for name, share in shares.items() if share is not None)

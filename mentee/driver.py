@@ -1,4 +1,4 @@
-"""Watches over a team while it trains: metrics, checkpoints, and stopping."""
+"""Watches over a team while it trains: metrics, checkpoints, evaluations, callbacks, and stopping."""
 
 import errno
 import signal
@@ -8,13 +8,17 @@ from contextlib import closing, contextmanager, suppress
 from time import monotonic
 from typing import Any
 
+from mentee.callbacks import Callbacks
 from mentee.cluster.control import take_stop_request
 from mentee.cluster.plan import Plan
 from mentee.cluster.team import Team
+from mentee.cluster.trainer import Snapshot
 from mentee.core.errors import MenteeError
+from mentee.core.messages import Episode
 from mentee.demos.inbox import Inbox
 from mentee.display import Display
-from mentee.learner.progress import Progress
+from mentee.examiner import examine
+from mentee.learner.progress import Progress, Report
 from mentee.metrics import MetricsLog, Row, Tally, bottleneck
 from mentee.run_folder import RunFolder
 
@@ -25,8 +29,12 @@ _SIGNAL_REASONS = {signal.SIGINT: "interrupted", signal.SIGTERM: "terminated"}
 
 
 class Driver:
-    def __init__(self, plan: Plan, team: Team, folder: RunFolder, display: Display, inbox: Inbox) -> None:
+    def __init__(
+        self, plan: Plan, team: Team, folder: RunFolder, display: Display, inbox: Inbox, callbacks: Callbacks
+    ) -> None:
         self._plan, self._team, self._folder, self._display, self._inbox = plan, team, folder, display, inbox
+        self._callbacks = callbacks
+        self._evaluation: Row = {}  # the newest
         self._reason: str | None = None
         self._ordered: str | None = None  # the reason to stop that came from outside
 
@@ -43,7 +51,7 @@ class Driver:
                         f"Cannot write in {self._folder.path}: {error.strerror}. The last checkpoint is whole."
                     ) from None
                 raise
-        row = whole.row()
+        row = whole.row() | self._evaluation
         return row | {"reason": self._reason, "bottleneck": bottleneck(row, self._team.layout)}
 
     def _train_from_checkpoint(self) -> Tally | None:
@@ -51,40 +59,59 @@ class Driver:
         config, checkpoints = self._plan.config, self._folder.checkpoints
         start = checkpoints.manifest().progress if checkpoints.exists() else Progress()
         self._folder.rewind(start.steps)
-        whole, recent, saved_at = Tally(start), Tally(start), monotonic()
+        whole, recent, saved_at, every = Tally(start), Tally(start), monotonic(), config.eval.every
         with closing(MetricsLog(self._folder)) as log:
             while True:
-                if chunks := self._inbox.take():
-                    self._team.add_demonstrations(chunks)
-                    self._display.say(f"Took in {len(chunks)} more demonstrations.")
-                report = self._team.advance(min(_STRETCH_SECONDS, config.checkpoint.seconds))
-                for fault in report.faults:
-                    self._display.say(fault)
-                if report.progress.steps < whole.progress.steps:
+                report, before = self._advance(), whole.progress.steps
+                if report.progress.steps < before:
                     return None
                 self._reason = self._order_to_stop() or report.reason_to_stop
                 for tally in (whole, recent):
                     tally.add(report, self._team.layout)
-                if recent.seconds >= _ROW_SECONDS or (self._reason and recent.seconds):
-                    log.write(row := recent.row())
+                at_limit = hasattr(config.stop, self._reason or "")
+                due = bool(every and (report.progress.steps // every > before // every or (at_limit and whole.seconds)))
+                saved = None
+                if self._reason or due or monotonic() - saved_at >= config.checkpoint.seconds:
+                    saved_at, saved = monotonic(), self._save()
+                if due and saved:
+                    self._evaluate(saved)
+                if recent.seconds >= _ROW_SECONDS or ((self._reason or due) and recent.seconds):
+                    log.write(row := recent.row() | self._evaluation)
                     self._team.publish(row)
                     self._display.show(row, report.progress.budget_spent(config.stop))
+                    self._callbacks.call("on_metrics", dict(row))
                     recent = Tally(report.progress)
-                if self._reason or monotonic() - saved_at >= config.checkpoint.seconds:
-                    saved_at, saved = monotonic(), self._save()
-                    # A limit that only a lost learner reached must be reached again.
-                    if self._reason and (saved or not hasattr(config.stop, self._reason)):
-                        return whole
+                # A limit that only a lost learner reached must be reached again.
+                if self._reason and (saved or not at_limit):
+                    return whole
+
+    def _advance(self) -> Report:
+        if chunks := self._inbox.take():
+            self._team.add_demonstrations(chunks)
+            self._display.say(f"Took in {len(chunks)} more demonstrations.")
+        report = self._team.advance(min(_STRETCH_SECONDS, self._plan.config.checkpoint.seconds))
+        for fault in report.faults:
+            self._display.say(fault)
+        for event in report.events:
+            self._callbacks.call("on_episode" if isinstance(event, Episode) else "on_update", event)
+        return report
 
     def _order_to_stop(self) -> str | None:
-        if take_stop_request(self._plan.folder):
+        if take_stop_request(self._plan.folder) or self._callbacks.want_to_stop:
             self._ordered = self._ordered or "stopped"
         return self._ordered
 
-    def _save(self) -> bool:
+    def _save(self) -> Snapshot | None:
         if snapshot := self._team.snapshot():
             self._folder.write_checkpoint(self._plan, snapshot)
-        return snapshot is not None
+            self._callbacks.call("on_checkpoint", self._folder.path, snapshot.progress.steps)
+        return snapshot
+
+    def _evaluate(self, snapshot: Snapshot) -> None:
+        result = examine(self._plan, snapshot)
+        best = result["mean"] is not None and self._folder.offer_best(self._plan, snapshot, result["mean"])
+        self._evaluation = {"eval/score": result["mean"]}
+        self._callbacks.call("on_evaluation", result | {"best": best})
 
     def _save_what_is_left(self) -> None:
         # The error in hand is the one to report, whatever stops this.

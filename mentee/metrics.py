@@ -43,6 +43,7 @@ class Tally:
 
     def row(self) -> Row:
         progress, seconds = self.progress, self.seconds or math.inf
+        games = progress.episodes - self._start.episodes
         return {
             "steps": progress.steps,
             "frames": progress.frames,
@@ -51,6 +52,7 @@ class Tally:
             "steps_per_second": round((progress.steps - self._start.steps) / seconds, 1),
             "actors": self._actors,
             "episodes": progress.episodes,
+            "length": (progress.episode_steps - self._start.episode_steps) / games if games else None,
             "lag": self._lag,
             **{name: value if math.isfinite(value) else None for name, value in self._measures.items()},
             **{f"time/{stage}": round(self._stages[stage] / seconds, 4) for stage in ACTOR_STAGES + LEARNER_STAGES},

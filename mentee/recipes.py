@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -14,11 +14,12 @@ from mentee.core.urls import without_password
 
 Tree = dict[str, Any]
 Override = str | Mapping[str, Any]
+Recipe = str | Path | Callable[..., Any]
 
 _LARGEST_FILE_BYTES = 2**20
 _DEEPEST_NESTING = 16
 # Their values are text even where YAML would read a number, a date or a comment.
-_TEXT_KEYS = ("env.id", "replay.url", "expert.demos")
+_TEXT_KEYS = ("env.id", "replay.url", "expert.demos", "network.weights", "wandb.project")
 
 
 def bundled() -> dict[str, str]:
@@ -27,8 +28,12 @@ def bundled() -> dict[str, str]:
     return dict(sorted((file.name.removesuffix(".yaml"), file.read_text("utf-8")) for file in recipes))
 
 
-def read_recipe(recipe: str | Path) -> Tree:
-    """A bundled recipe, a YAML file, or else an environment's id."""
+def read_recipe(recipe: Recipe) -> Tree:
+    """A bundled recipe, a YAML file, or else an environment's id or the function that makes it."""
+    if callable(recipe):
+        return {"env": {"id": recipe}}
+    if not isinstance(recipe, str | Path):
+        raise MenteeError(f"A run makes many environments. Give a function that makes one, in place of {recipe}.")
     if text := bundled().get(str(recipe)):
         return nest(_parse(text, str(recipe)))
     path = users_path(recipe)
@@ -37,7 +42,7 @@ def read_recipe(recipe: str | Path) -> Tree:
     return {"env": {"id": recipe}}
 
 
-def users_path(path: str | Path) -> Path:
+def users_path(path: str | os.PathLike[str]) -> Path:
     # Path.expanduser raises for a name that merely begins with a tilde.
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
@@ -59,19 +64,27 @@ def read_overrides(overrides: Iterable[Override]) -> Tree:
 
 
 def nest(settings: Mapping[Any, Any], prefix: str = "") -> Tree:
-    """Dotted keys as nested ones. What an environment is given as one of its kwargs stays as it is."""
+    """Dotted keys as nested ones. What is given as one of some code's kwargs stays as it is."""
     trees = []
     for key, value in settings.items():
         path = f"{prefix}{key}"
         tree: Any = value
-        if isinstance(value, Mapping) and not path.startswith("env.kwargs."):
+        if isinstance(value, Mapping) and not path.startswith(("env.kwargs.", "network.kwargs.")):
             tree = nest(value, f"{path}.")
-        elif path == "expert.demos":
+        elif path in ("expert.demos", "network.weights"):
             tree = list(map(_path_as_text, value)) if isinstance(value, list | tuple) else _path_as_text(value)
         for part in reversed(str(key).split(".")):
             tree = {part: tree}
         trees.append(tree)
     return merge(*trees)
+
+
+def flatten(tree: Mapping[Any, Any], prefix: str = "") -> Tree:
+    """Nested keys as dotted ones."""
+    flat: Tree = {}
+    for key, value in tree.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+    return flat
 
 
 def merge(*trees: Tree) -> Tree:
@@ -87,7 +100,8 @@ def merge(*trees: Tree) -> Tree:
 def _upgraded(tree: Tree) -> Tree:
     """A config that an earlier release saved, with the same meaning in today's format."""
     if tree.get("format_version") == 1:
-        return merge({"network": {"centre": False}}, tree, {"format_version": 2})
+        as_it_was = {"env": {"masks": False, "convert_images": False}, "network": {"centre": False}}
+        return merge(as_it_was, tree, {"format_version": 2})
     return tree
 
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from mentee.config import DEFAULT_ALGORITHM, defaults_for
-from mentee.core.settings import Config
+from mentee.core.settings import ADJUSTABLE, Config
 from mentee.core.spaces import Kind
 from mentee.learner.algorithm import Algorithm
 from mentee.learner.algorithms import ALGORITHMS
@@ -73,6 +73,7 @@ def _by_actions(discrete: str, continuous: str) -> str:
 def _meaning(field: FieldInfo) -> str:
     choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
     text = " ".join((field.description or "").split())
+    text += " It can follow a schedule." * (ADJUSTABLE in field.metadata)
     return f"{text} One of {', '.join(map(_shown, choices))}." if len(choices) > 1 else text
 
 

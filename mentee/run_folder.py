@@ -22,7 +22,7 @@ from mentee.core.files import write_atomically
 from mentee.core.settings import Config
 from mentee.core.urls import without_password
 from mentee.learner.checkpoint import CheckpointFolder
-from mentee.recipes import Tree, read_file
+from mentee.recipes import Recipe, Tree, read_file
 from mentee.replay.files import find_files
 
 FORMAT_VERSION = 1
@@ -50,15 +50,34 @@ class RunFolder:
         self.checkpoints = CheckpointFolder(self.path / "checkpoints")
 
     @classmethod
-    def named_after(cls, recipe: str | Path) -> Self:
+    def named_after(cls, recipe: Recipe, *more: str) -> Self:
         """A new one under runs/."""
-        stem = re.sub(r"[^\w-]+", "-", re.sub(r"\.ya?ml$", "", Path(recipe).name))
-        name = f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}"
+        title = getattr(recipe, "__name__", "run") if callable(recipe) else Path(recipe).name
+        stem = re.sub(r"[^\w-]+", "-", re.sub(r"\.ya?ml$", "", title)).strip("-")
+        name = "-".join([stem, *more, time.strftime("%Y%m%d-%H%M%S")])
         for attempt in count(1):
             folder = cls(Path("runs", name if attempt == 1 else f"{name}-{attempt}"))
             if folder._make():
                 break
         return folder
+
+    @classmethod
+    def all_at(cls, location: str | os.PathLike[str]) -> list[str]:
+        """The location if it is a run, or else the runs right under it."""
+        folder = cls(location)
+        if folder.holds_a_run():
+            return [os.fspath(location) if folder._mirror else str(folder.path.resolve())]
+        if folder._mirror:
+            found = [f"{os.fspath(location).rstrip('/')}/{name}" for name in folder._mirror.inner_runs()]
+        else:
+            found = [str(config.parent.resolve()) for config in folder.path.glob(f"*/{folder.config.name}")]
+        if not found:
+            raise MenteeError(f"{folder.location} is neither a run's folder nor a folder of runs.")
+        return sorted(found)
+
+    @property
+    def is_remote(self) -> bool:
+        return self._mirror is not None
 
     @contextmanager
     def claimed(self, new: bool) -> Iterator[None]:
@@ -68,7 +87,7 @@ class RunFolder:
         try:
             if not _lock(descriptor):
                 raise MenteeError(f"A run is training in {self.path} now. Stop it, or choose another --run-dir.")
-            if new and self._holds_a_run():
+            if new and self.holds_a_run():
                 raise MenteeError(
                     f"{self.location} already holds a run. Go on with `mentee resume {self.location}`, "
                     "or choose another --run-dir."
@@ -83,7 +102,7 @@ class RunFolder:
             os.close(descriptor)
 
     def read_config(self) -> Tree:
-        """For a URI, this brings the checkpoint, metrics and summary too."""
+        """For a URI, this brings the checkpoints, metrics and summary too."""
         if self._mirror:
             self._mirror.fetch()
         if not self.config.exists():
@@ -95,6 +114,10 @@ class RunFolder:
                     str(self.path / name) if str(name).startswith(f"{_DEMONSTRATIONS}/") else name for name in demos
                 ]
         return tree
+
+    def fetch_demonstrations(self) -> None:
+        if self._mirror:
+            self._mirror.fetch(f"{_DEMONSTRATIONS}/")
 
     def added_files(self) -> list[Path]:
         return sorted(self.added.glob("[!.]*"))
@@ -110,6 +133,10 @@ class RunFolder:
         with self._mirror.changing(plan.announce) if self._mirror else nullcontext():
             self.checkpoints.save(plan.blueprint, *snapshot, plan.config.replay.capacity)
 
+    def offer_best(self, plan: Plan, snapshot: Snapshot, score: float) -> bool:
+        with self._mirror.changing(plan.announce) if self._mirror else nullcontext():
+            return self.checkpoints.offer_best(plan.blueprint, snapshot.progress, snapshot.state, score)
+
     def write_summary(self, summary: dict[str, Any]) -> None:
         write_atomically(self.summary, json.dumps({"format_version": FORMAT_VERSION} | summary, indent=2).encode())
 
@@ -122,7 +149,7 @@ class RunFolder:
                 rows.pop()
             os.truncate(self.metrics, sum(map(len, rows)))
 
-    def _holds_a_run(self) -> bool:
+    def holds_a_run(self) -> bool:
         if self._mirror:
             return self._mirror.holds_a_run()
         return any(path.exists() for path in (self.config, self.metrics, self.summary, self.path / "checkpoints"))

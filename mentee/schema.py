@@ -1,13 +1,13 @@
 """Checks a tree of settings against their declarations, and says what is wrong in the user's terms."""
 
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
 from mentee.core.errors import MenteeError, nearest
-from mentee.core.settings import Config, StartPosition
+from mentee.core.settings import ADJUSTABLE, Config, StartPosition
 from mentee.learner.algorithms import ALGORITHMS
 from mentee.recipes import Tree
 
@@ -24,7 +24,9 @@ def validate(tree: Tree) -> Config:
     """`tree` names a known algorithm."""
     name = tree["algo"]["name"]
     algo = _checked(ALGORITHMS[name].Settings, tree["algo"], name, "algo.")
-    return _checked(Config, tree | {"algo": algo}, name, "")
+    config = _checked(Config, tree | {"algo": algo}, name, "")
+    _check_schedules(config)
+    return config
 
 
 def declarations(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
@@ -35,6 +37,22 @@ def declarations(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str
             yield f"{prefix}{name}", field
         if isinstance(group, type) and issubclass(group, BaseModel):
             yield from declarations(group, f"{prefix}{name}.")
+
+
+def _check_schedules(config: Config) -> None:
+    for (section, name), points in config.schedule.curves().items():
+        key, fields = f"schedule.{section}.{name}", type(getattr(config, section)).model_fields
+        if name not in (adjustable := [known for known, field in fields.items() if ADJUSTABLE in field.metadata]):
+            raise MenteeError(f"{key}: with {config.algo.name}, schedule.{section} takes {', '.join(adjustable)}.")
+        if name == "rate":  # it alone may fall to 0
+            if config.algo.anneal:
+                raise MenteeError(f"{key} and algo.anneal both set the rate. Set algo.anneal=false.")
+            continue
+        declared: Any = Annotated[(fields[name].annotation, *fields[name].metadata)]
+        try:
+            TypeAdapter(list[declared]).validate_python([value for _, value in points])
+        except ValidationError as error:
+            raise MenteeError(_explain(error.errors()[0] | {"loc": ()}, config.algo.name, key)) from None
 
 
 def _names(algorithm: str) -> list[str]:

@@ -15,7 +15,13 @@ import fsspec
 from mentee.core.errors import MenteeError
 from mentee.core.urls import without_password
 
-_REWRITTEN = ("config.yaml", "metrics.jsonl", "checkpoints/latest.safetensors", "summary.json")
+_REWRITTEN = (
+    "config.yaml",
+    "metrics.jsonl",
+    "checkpoints/latest.safetensors",
+    "checkpoints/best.safetensors",
+    "summary.json",
+)
 # Nothing else goes either way. Above all, Ray's token stays on this machine.
 _BULK = re.compile(r"(checkpoints/replay|demonstrations)(/[^./][^/]*)+|events\.out\.tfevents\.[^/]+")
 _OWNER = "owner"
@@ -48,10 +54,15 @@ class Mirror:
     def holds_a_run(self) -> bool:
         return any(name in _REWRITTEN for name in self._list())
 
-    def fetch(self, everything: bool = False) -> None:
-        """Replay, demonstrations and events are fetched only with `everything`."""
+    def inner_runs(self) -> list[str]:
+        with self._explained():
+            names = (key.removeprefix(f"{self._root}/").split("/") for key in self._store.find(self._root, maxdepth=2))
+            return [folder for folder, *rest in names if rest == [_REWRITTEN[0]]]
+
+    def fetch(self, beginning: str | tuple[str, ...] = _REWRITTEN) -> None:
+        """The files whose names begin so. By default, all but the replay, demonstrations and events."""
         for name in self._list():
-            if name in _REWRITTEN or everything:
+            if name.startswith(beginning):
                 (self.path / name).parent.mkdir(parents=True, exist_ok=True)
                 with self._explained():
                     self._store.get_file(f"{self._root}/{name}", str(self.path / name))
@@ -62,7 +73,7 @@ class Mirror:
         """Object stores have no locks. So the last process to come takes over, and any earlier one sends no more."""
         with self._explained():
             self._store.pipe_file(f"{self._root}/{_OWNER}", self._token)
-        self.fetch(everything=True)
+        self.fetch("")
         try:
             yield
         finally:

@@ -1,29 +1,34 @@
 """`train` and `resume`."""
 
 import os
+from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from mentee.callbacks import Callback, Callbacks
 from mentee.cluster.plan import Plan
 from mentee.cluster.team import assemble
-from mentee.config import Resolved, resolve
+from mentee.config import Resolved, as_saved, resolve
 from mentee.core.errors import MenteeError
+from mentee.core.own_code import is_from_python, name_of
 from mentee.core.settings import Config
 from mentee.demos.inbox import Inbox
 from mentee.demos.loading import load_demonstrations
 from mentee.demos.making import with_searches_done
 from mentee.display import describe_row, open_display
 from mentee.driver import Driver
-from mentee.recipes import Override, read_overrides, read_recipe
+from mentee.inheritance import POLICY_SETTINGS, inherited_weights, with_inherited_network
+from mentee.recipes import Override, Recipe, Tree, read_overrides, read_recipe
 from mentee.run_folder import RunFolder
+from mentee.tracking import tracking
 
 # A checkpoint's weights and replay would mean something else under other values of these.
 _FIXED = {
-    "env": {"id", "kwargs", "frame_skip", "frame_stack", "size", "buttons"},
+    "env": {"id", "kwargs", "wrappers", "masks", "frame_skip", "frame_stack", "size", "convert_images", "buttons"},
     "algo": {"name", "rewards"},
-    "network": {"convolutions", "hidden", "activation", "bias", "shared", "normalise", "centre", "blank"},
+    "network": {*POLICY_SETTINGS, "shared"},
 }
 
 
@@ -39,39 +44,56 @@ class Result:
 
 
 def train(
-    recipe: str | Path,
+    recipe: Recipe,
     *overrides: Override,
     run_dir: str | os.PathLike[str] | None = None,
     address: str | None = None,
+    callbacks: Callback | Iterable[Callback] = (),
     quiet: bool = False,
 ) -> Result:
-    """Train from a bundled recipe, a YAML file or a Gymnasium id.
+    """Train from a bundled recipe, a YAML file, a Gymnasium id, or a function that makes the environment.
 
     Overrides are written as on the command line, "stop.steps=1e6", or as mappings, {"stop.steps": 1e6}.
     """
-    resolved = resolve(read_recipe(recipe), read_overrides(overrides))
+    resolved, hooks = configure(recipe, overrides), Callbacks(callbacks)
     folder = RunFolder.named_after(recipe) if run_dir is None else RunFolder(run_dir)
     with folder.claimed(new=True):
-        return _run(resolved, folder, address, quiet)
+        return _run(resolved, folder, address, hooks, quiet)
 
 
 def resume(
-    run: str | os.PathLike[str], *overrides: Override, address: str | None = None, quiet: bool = False
+    run: str | os.PathLike[str],
+    *overrides: Override,
+    address: str | None = None,
+    callbacks: Callback | Iterable[Callback] = (),
+    quiet: bool = False,
 ) -> Result:
     """Go on from a run's last checkpoint."""
     folder = RunFolder(run)
     saved, changes = folder.read_config(), read_overrides(overrides)
+    _refuse_to_change_what_is_fixed(as_saved(saved), changes)
+    resolved, hooks = resolve(saved, changes), Callbacks(callbacks)
+    with folder.claimed(new=False):
+        return _run(resolved, folder, address, hooks, quiet)
+
+
+def configure(recipe: Recipe, overrides: Iterable[Override]) -> Resolved:
+    changes = read_overrides(overrides)
+    return resolve(with_inherited_network(read_recipe(recipe), changes), changes)
+
+
+def _refuse_to_change_what_is_fixed(config: Config, changes: Tree) -> None:
+    """Code may have moved, or be given again from Python. Whether it still fits shows when the weights are loaded."""
+    saved, movable = config.model_dump(mode="json"), [name for name in config.code_names if is_from_python(name)]
     for section, names in _FIXED.items():
         changed = changes.get(section, {})
         for name in names & changed.keys() if isinstance(changed, dict) else ():
-            if changed[name] != saved[section][name]:
+            before = saved[section][name]
+            if name_of(changed[name]) != before and not any(code in str(before) for code in movable):
                 raise MenteeError(f"{section}.{name} cannot change within a run. Start a new one with `mentee train`.")
-    resolved = resolve(saved, changes)
-    with folder.claimed(new=False):
-        return _run(resolved, folder, address, quiet)
 
 
-def _run(resolved: Resolved, folder: RunFolder, address: str | None, quiet: bool) -> Result:
+def _run(resolved: Resolved, folder: RunFolder, address: str | None, callbacks: Callbacks, quiet: bool) -> Result:
     config, blueprint = resolved
     if address and config.actors.count == 0:
         raise MenteeError("actors.count=0 runs without Ray, so --address has no use. Leave one of them out.")
@@ -79,7 +101,9 @@ def _run(resolved: Resolved, folder: RunFolder, address: str | None, quiet: bool
         from mentee.cluster.own_redis import sign_in
 
         config = config.model_copy(update={"replay": sign_in(config.replay)})
-    with open_display(quiet) as display:
+    first_weights = {} if folder.checkpoints.exists() else inherited_weights(blueprint)
+    with tracking(config, folder) as trackers, open_display(quiet) as display:
+        callbacks.members += trackers
         searched = with_searches_done(config, folder.demonstrations, address, display.say)
         if searched != config:
             # From here on `resume` finds the games, whatever goes wrong.
@@ -87,12 +111,20 @@ def _run(resolved: Resolved, folder: RunFolder, address: str | None, quiet: bool
         added = folder.added_files() if config.expert.demos else []
         loaded = load_demonstrations(config, blueprint.spaces, added)
         plan = Plan(
-            folder.name, folder.path, config, blueprint, loaded.chunks, loaded.tracks, folder.checkpoints, display.say
+            folder.name,
+            folder.path,
+            config,
+            blueprint,
+            loaded.chunks,
+            loaded.tracks,
+            folder.checkpoints,
+            display.say,
+            first_weights,
         )
         with assemble(plan, address) as team, closing(Inbox(loaded, folder, added, display.say)) as inbox:
             folder.write_config(config)
             display.say(_opening_line(plan, folder, team.layout.actors, team.layout.device))
-            summary = Driver(plan, team, folder, display, inbox).run()
+            summary = Driver(plan, team, folder, display, inbox, callbacks).run()
             summary |= {"search_steps": loaded.search_steps} if loaded.search_steps else {}
             folder.write_summary(summary)
         display.say(f"{_closing_words(summary['reason'], config, folder)}\n{describe_row(summary)}")
@@ -105,9 +137,12 @@ def _opening_line(plan: Plan, folder: RunFolder, actors: int, device: str) -> st
     config, steps = plan.config, sum(chunk.steps for chunk in plan.demonstrations)
     sticky = "" if config.env.sticky is None else f" (sticky actions {config.env.sticky:g})"
     expert = f", {len(plan.demonstrations)} demonstrations of {steps:,} steps in all" if steps else ""
+    unread = ", ".join(plan.blueprint.spaces.unread)
     return (
         f"Training {config.algo.name} on {config.env.id}{sticky} into {folder.location}: "
         f"{config.env.count} environments, {actors} actors, learner on {device}{expert}."
+        + " The policy keeps to the action masks." * plan.blueprint.spaces.masked
+        + f" The policy reads no text, and so not {unread}." * bool(unread)
     )
 
 

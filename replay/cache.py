@@ -6,7 +6,7 @@ from collections import deque
 import numpy as np
 import torch
 
-from mentee.core.batches import Examples, Inputs, Paths
+from mentee.core.batches import FOLLOWS, Examples, Inputs, Paths
 from mentee.core.devices import upload
 from mentee.core.errors import MenteeError
 from mentee.core.rollout import Rollout, returns_to_go
@@ -30,6 +30,7 @@ class ReplayCache:
     ) -> None:
         self.capacity = capacity
         self.drawn = 0  # steps, over all batches so far
+        self._spaces = spaces
         self._algo, self._device, self._rng, self._setting = algo, device, rng, setting
         # Beside one frame a step, each rollout brings its first stack and each ending its last frame. Should images
         # need more room than this, for episodes of a few steps, the oldest steps leave early.
@@ -64,6 +65,8 @@ class ReplayCache:
         self._rewards[entries] = rewards
         self._returns[entries] = returns_to_go(rewards, rollout.ended, self._algo.gamma)
         self._terminated[entries] = rollout.terminated
+        if tables.keys() != self._rings.keys():  # demonstrations have no memory, and may have no masks
+            tables = self._spaces.empty_observations(frame_count) | tables
         for name, frames in tables.items():
             self._rings[name].write((self._frames_added + np.arange(frame_count)) % self._ring_size, frames)
         self._steps_added += rollout.steps
@@ -74,11 +77,16 @@ class ReplayCache:
         self._oldest = max(self._oldest, self._steps_added - self.capacity)
         self._index.add(rollout, rewards, steps, self._oldest)
 
-    def examples(self, count: int) -> Examples:
-        self.drawn += count
-        entries = self._rng.integers(self._oldest, self._steps_added, count) % self.capacity
+    def examples(self, count: int, length: int = 1) -> Examples:
+        if self._spaces.memory:
+            steps, follows = self._sequences(max(1, count // length), min(count, length))
+            order = {FOLLOWS: upload(follows, self._device)}
+        else:
+            steps, order = self._rng.integers(self._oldest, self._steps_added, count), {}
+        self.drawn += steps.size
+        entries = steps.ravel() % self.capacity
         actions, returns = upload(self._actions[entries], self._device), upload(self._returns[entries], self._device)
-        return Examples(self._states(self._rows[entries, :-1]), actions, returns)
+        return Examples(self._states(self._rows[entries, :-1]) | order, actions, returns)
 
     def windows(self, count: int, length: int, recency: float = 0) -> Paths:
         quantiles = self._rng.random(count)
@@ -94,6 +102,13 @@ class ReplayCache:
 
     def latest_episodes(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         return self._index.returns[-count:], np.array([len(steps) for steps in self._index.episodes[-count:]])
+
+    def _sequences(self, count: int, length: int) -> tuple[np.ndarray, np.ndarray]:
+        """[length, count] steps in the order of their arrival, which run on into the next game, and FOLLOWS."""
+        steps = self._oldest + (self._rng.integers(self.steps, size=count) + np.arange(length)[:, None]) % self.steps
+        follows = np.zeros(steps.shape, bool)
+        follows[1:] = self._index.follow(steps[:-1].ravel(), 2)[1].reshape(-1, count) == steps[1:]
+        return steps, follows
 
     def _paths(self, steps: np.ndarray) -> Paths:
         valid = steps != NO_STEP

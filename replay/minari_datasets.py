@@ -10,11 +10,12 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
-from mentee.core.errors import MenteeError
+from mentee.core.actions import DiscreteActions, MultiActions
+from mentee.core.errors import MenteeError, import_extra
 from mentee.core.settings import EnvSettings
-from mentee.core.spaces import Choice, DiscreteActions, Spaces
+from mentee.core.spaces import Choice, Spaces
 from mentee.replay.recordings import Episode, Recording, checked, name_of
 
 _ENV_KEY = "mentee_env"
@@ -71,12 +72,8 @@ def write_dataset(path: Path, recording: Recording, spaces: Spaces) -> None:
 
 
 def _minari() -> Any:
-    try:
-        import minari
-        import minari.dataset.minari_storage
-    except ImportError:
-        raise MenteeError("Minari datasets need Mentee's extra `minari`. Install that") from None
-    return minari
+    import_extra("minari.dataset.minari_storage", extra="minari")
+    return import_extra("minari", extra="minari")
 
 
 def _episodes(storage: Any) -> Iterator[Episode]:
@@ -128,5 +125,7 @@ def _observation_space(episode: Episode, spaces: Spaces) -> Any:
 def _action_space(spaces: Spaces) -> gymnasium.Space[Any]:
     if isinstance(actions := spaces.actions, DiscreteActions):
         return Discrete(actions.count, start=actions.start)
+    if isinstance(actions, MultiActions):
+        return MultiDiscrete(np.reshape(actions.counts, actions.shape), start=np.reshape(actions.starts, actions.shape))
     low, high = (np.array(bound, actions.dtype).reshape(actions.shape) for bound in (actions.low, actions.high))
     return Box(low, high, dtype=low.dtype.type)

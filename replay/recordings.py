@@ -10,7 +10,7 @@ from mentee.core.action_log import differences
 from mentee.core.errors import MenteeError
 from mentee.core.rollout import Rollout
 from mentee.core.settings import EnvSettings
-from mentee.core.spaces import VECTOR, Arrays, Choice, Image, Numbers, Spaces
+from mentee.core.spaces import MASK, VECTOR, Arrays, Choice, Image, Numbers, Spaces, label
 
 # T `actions`, `terminations`, `truncations` and, if known, `rewards`; and T + 1 `observations`, or as many of each
 # `observations/key`. All are on the environment's own scale.
@@ -29,6 +29,8 @@ class Recording(NamedTuple):
             frames = {image.name: _images(_part(episode, image), image, spaces.stack) for image in spaces.images}
             if spaces.vector_parts:
                 frames[VECTOR] = np.hstack([_numbers(_part(episode, part), part) for part in spaces.vector_parts])
+            if spaces.masked and (masks := episode.get(f"observations/{MASK}")) is not None:
+                frames[MASK] = np.stack([spaces.encode_mask(mask) for mask in masks])
             # Absent rewards are NaN, so that whatever needs them can tell.
             rewards = episode.get("rewards", np.full(len(actions), np.nan))
             yield Rollout.of_game(frames, spaces.stack, actions, rewards, episode["terminations"])
@@ -41,8 +43,8 @@ def episodes_of(game: Rollout, actions: np.ndarray, spaces: Spaces) -> Iterator[
     edges = np.cumsum([0, *(part.width for part in spaces.vector_parts)])
     for part, (left, right) in zip(spaces.vector_parts, pairwise(edges), strict=True):
         columns = frames[VECTOR][:, left:right]
-        is_choice = isinstance(part, Choice)
-        seen[name_of(part)] = columns.argmax(1) + part.start if is_choice else columns.reshape(-1, *part.shape)  # type: ignore[union-attr]
+        numbers = columns.argmax(1) + part.start if isinstance(part, Choice) else columns.reshape(-1, *part.shape)
+        seen[name_of(part)] = numbers
     outcomes = {"rewards": game.rewards, "terminations": game.terminated, "truncations": game.truncated}
     for start, stop in pairwise([0, *np.flatnonzero(game.ended) + 1]):
         episode = {name: array[start : stop + 1] for name, array in seen.items()}
@@ -54,7 +56,7 @@ def episodes_of(game: Rollout, actions: np.ndarray, spaces: Spaces) -> Iterator[
 
 
 def name_of(part: Numbers | Choice | Image) -> str:
-    return "/".join(["observations", *map(str, part.path)])
+    return label(part, "observations")
 
 
 def checked(name: str, array: np.ndarray) -> np.ndarray:
@@ -72,9 +74,12 @@ def _part(episode: Episode, part: Numbers | Choice | Image) -> np.ndarray:
 
 
 def _images(array: np.ndarray, image: Image, stack: int) -> np.ndarray:
-    if array.dtype != np.uint8 and (array.min() < 0 or array.max() > 255 or (array % 1).any()):
-        raise MenteeError("its images are not whole numbers from 0 to 255")
     (height, width, channels), shape = image.shape, array.shape[1:]
+    if image.white and array.dtype.kind == "f" and shape == image.native_shape:
+        if array.min() < 0 or array.max() > image.white:
+            raise MenteeError(f"its images are not from 0 to {image.white:g}")
+    elif array.dtype != np.uint8 and (array.min() < 0 or array.max() > 255 or (array % 1).any()):
+        raise MenteeError("its images are not whole numbers from 0 to 255")
     if shape == image.native_shape:
         return np.stack([image.encode(frame) for frame in array])
     if channels == 1 and shape in ((stack, height, width), (1, height, width)):

@@ -7,9 +7,8 @@ from torch import Tensor
 
 from mentee.core.batches import Examples, Inputs
 from mentee.core.devices import upload
-from mentee.core.graphs import graphed
 from mentee.core.rollout import Rollout
-from mentee.core.settings import Positive, Weight
+from mentee.core.settings import Adjustable, Positive, Weight
 from mentee.learner.algorithm import Algorithm, Context, Stats
 from mentee.learner.losses import policy_gradient_loss, standardise, value_loss
 from mentee.learner.on_policy import AdvantageSettings, FreshBatch, Outcomes
@@ -17,9 +16,9 @@ from mentee.learner.optimisers import Optimiser, RMSProp, minimise
 
 
 class ActorCriticSettings(AdvantageSettings):
-    value_weight: Weight = 0.5
+    value_weight: Adjustable[Weight] = 0.5
     """The weight of the value's squared error."""
-    entropy_weight: Weight = 0.01
+    entropy_weight: Adjustable[Weight] = 0.01
     """The weight of the entropy bonus."""
     standardise: bool = False
     """Give each batch's advantages mean 0 and deviation 1."""
@@ -36,10 +35,12 @@ SettingsT = TypeVar("SettingsT", bound=ActorCriticSettings)
 class ActorCritic(Algorithm[SettingsT]):
     """The loss of A2C, IMPALA and ACKTR, which differ in their optimisers."""
 
+    remembers = True
+
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.optimiser = self.make_optimiser()
-        self._graphed_update = graphed(self.update, self.device)
+        self._graphed_update = self.graphed(self.update)
 
     def make_optimiser(self) -> Optimiser:
         raise NotImplementedError

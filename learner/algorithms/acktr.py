@@ -8,9 +8,8 @@ from torch import Tensor
 
 from mentee.core.batches import Inputs
 from mentee.core.devices import upload
-from mentee.core.graphs import graphed
 from mentee.core.rollout import Rollout
-from mentee.core.settings import Count, Fraction, Positive
+from mentee.core.settings import Adjustable, Count, Fraction, Positive
 from mentee.learner.algorithm import Context, Stats
 from mentee.learner.algorithms.a2c import ActorCritic, ActorCriticSettings
 from mentee.learner.kfac import KFAC
@@ -18,9 +17,9 @@ from mentee.learner.on_policy import FreshBatch
 
 
 class ACKTRSettings(ActorCriticSettings):
-    damping: Positive = 0.01
+    damping: Adjustable[Positive] = 0.01
     """Added to the Fisher's eigenvalues."""
-    kl_clip: Positive = 0.001
+    kl_clip: Adjustable[Positive] = 0.001
     """Twice the KL divergence that one step may cause, before momentum."""
     momentum: Annotated[Fraction, Field(lt=1)] = 0.9
     """The share of the last step that the next one keeps."""
@@ -73,7 +72,7 @@ class ACKTR(ActorCritic[ACKTRSettings]):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._graphed_natural_update = graphed(self._natural_update, self.device)
+        self._graphed_natural_update = self.graphed(self._natural_update)
 
     def make_optimiser(self) -> KFAC:
         settings = self.settings
@@ -89,6 +88,10 @@ class ACKTR(ActorCritic[ACKTRSettings]):
             settings.momentum,
         )
 
+    def adjust(self, section: str, name: str, value: float) -> None:
+        super().adjust(section, name, value)
+        self.optimiser.damping, self.optimiser.kl_clip = self.settings.damping, self.settings.kl_clip
+
     def learn(self, rollouts: list[Rollout], steps: int) -> Stats:
         batch = FreshBatch(rollouts, self)
         sampled = upload(self.rng.permutation(batch.size)[: self.settings.factor_samples], self.device)
@@ -96,7 +99,7 @@ class ACKTR(ActorCritic[ACKTRSettings]):
         self.optimiser.prepare()
         self.updates += 1
         update = self._natural_update if self.optimiser.cold else self._graphed_natural_update
-        return update(batch.states(sampled), self.noise(len(sampled)), value_noise, self.arguments(batch))
+        return update(batch.lone_states(sampled), self.noise(len(sampled)), value_noise, self.arguments(batch))
 
     def sampled_log_likelihood(self, states: Inputs, action_noise: Tensor, value_noise: Tensor) -> Tensor:
         """Of actions and values drawn from the model itself, whose gradients' covariance is the Fisher."""
@@ -105,5 +108,5 @@ class ACKTR(ActorCritic[ACKTRSettings]):
         return (distribution.log_prob(actions) - (values - (values + value_noise).detach()).square()).sum()
 
     def _natural_update(self, states: Inputs, action_noise: Tensor, value_noise: Tensor, arguments: Any) -> Stats:
-        self.optimiser.observe(lambda: self.sampled_log_likelihood(states, action_noise, value_noise))
+        self.optimiser.observe(lambda: self.sampled_log_likelihood(states, action_noise, value_noise), len(value_noise))
         return self.update(*arguments)

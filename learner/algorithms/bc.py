@@ -3,7 +3,6 @@
 import torch
 
 from mentee.core.batches import Examples
-from mentee.core.graphs import graphed
 from mentee.core.rollout import Rollout
 from mentee.core.settings import AlgorithmSettings, Config, Count
 from mentee.core.spaces import Spaces
@@ -20,17 +19,18 @@ class Cloning(Algorithm[CloningSettings]):
     Settings = CloningSettings
     defaults = {None: {"algo.rate": 1e-3}, "pixels": {"algo.rate": 5e-4, "algo.updates": 2}}
     has_values = False
+    remembers = True
 
     @classmethod
     def objection(cls, config: Config, spaces: Spaces) -> str | None:
-        if not config.expert.demos or not config.expert.weight:
+        if not config.expert.demos or not all(config.values_of("expert", "weight")):
             return "it learns from demonstrations alone; give expert.demos, and an expert.weight above 0"
         return super().objection(config, spaces)
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.optimiser = Adam(self.weights, self.settings.rate)
-        self._graphed_update = graphed(self.update, self.device)
+        self._graphed_update = self.graphed(self.update)
 
     def learn(self, rollouts: list[Rollout], steps: int) -> Stats:
         for _ in range(self.settings.updates):

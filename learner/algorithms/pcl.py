@@ -5,10 +5,9 @@ from typing import Literal, TypeVar
 import torch
 from torch import Tensor
 
-from mentee.core.batches import Examples, Inputs, Paths
-from mentee.core.graphs import graphed
+from mentee.core.batches import FOLLOWS, Examples, Inputs, Paths
 from mentee.core.policy import Blueprint
-from mentee.core.settings import Config, Count, Positive, Weight
+from mentee.core.settings import Adjustable, Config, Count, Positive, Weight
 from mentee.core.spaces import Spaces
 from mentee.learner.algorithm import Context, Stats
 from mentee.learner.losses import path_consistency_loss, window_bootstraps, window_sums
@@ -17,7 +16,7 @@ from mentee.learner.optimisers import Adam, minimise
 
 
 class PathSettings(OffPolicySettings):
-    temperature: Weight = 0.025
+    temperature: Adjustable[Weight] = 0.025
     """α, the weight of entropy in the objective."""
     window: Count = 10
     """d, the steps over which consistency is asked."""
@@ -25,7 +24,7 @@ class PathSettings(OffPolicySettings):
     """Steps in a path. Episodes no longer than this are replayed whole."""
     value_ratio: Positive = 1
     """c, the value's learning rate over the policy's."""
-    clip: Positive = 1e9
+    clip: Adjustable[Positive] = 1e9
     """The limit on a window's inconsistency."""
     max_norm: Positive = 10
     """The limit on each network's gradient norm."""
@@ -36,7 +35,7 @@ class PathSettings(OffPolicySettings):
 class PCLSettings(PathSettings):
     variant: Literal["separate", "unified"] = "separate"
     """`unified` has one network, Q = V + α log π, from which both value and policy follow."""
-    greed: Weight = 0.5
+    greed: Adjustable[Weight] = 0.5
     """An episode is replayed with weight exp(greed × its return)."""
 
 
@@ -45,6 +44,8 @@ SettingsT = TypeVar("SettingsT", bound=PathSettings)
 
 class PathConsistency(OffPolicy[SettingsT]):
     """The update of PCL and Trust-PCL, which differ in their paths and in `soft_terms`."""
+
+    remembers = True
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -56,7 +57,7 @@ class PathConsistency(OffPolicy[SettingsT]):
             value_rate = settings.rate * settings.value_ratio
             self.value_optimiser = Adam(self.critic.parameters(), value_rate, settings.max_norm, settings.epsilon)
             self._optimisers.append(self.value_optimiser)
-        self._graphed_update = graphed(self.update_on, self.device)
+        self._graphed_update = self.graphed(self.update_on)
 
     def draw(self, count: int) -> list[Paths]:
         raise NotImplementedError
@@ -72,6 +73,8 @@ class PathConsistency(OffPolicy[SettingsT]):
         settings, valid = self.settings, paths.valid
         gamma, window = settings.gamma, settings.window
         states = {name: frames.flatten(0, 1) for name, frames in self.policy.normalise(paths.states).items()}
+        if self.spaces.memory:
+            states[FOLLOWS] = torch.cat([torch.zeros_like(valid[:1]), valid]).bool()
         actions = _padded(paths.actions)
         distribution, values = self.evaluate(states)
         log_probs, values = (
@@ -113,12 +116,13 @@ class PCL(PathConsistency[PCLSettings]):
     @classmethod
     def blueprint(cls, config: Config, spaces: Spaces) -> Blueprint:
         assert isinstance(config.algo, PCLSettings)
-        return Blueprint(spaces=spaces, network=config.network, value_head=config.algo.variant == "unified")
+        one_network = config.algo.variant == "unified" or bool(spaces.memory)
+        return Blueprint(spaces=spaces, network=config.network, value_head=one_network)
 
     @classmethod
     def objection(cls, config: Config, spaces: Spaces) -> str | None:
         assert isinstance(config.algo, PCLSettings)
-        if config.algo.variant == "unified" and not config.algo.temperature:
+        if config.algo.variant == "unified" and not all(config.values_of("algo", "temperature")):
             return "the unified variant needs an algo.temperature above 0"
         return super().objection(config, spaces)
 

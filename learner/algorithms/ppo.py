@@ -6,9 +6,8 @@ import torch
 from torch import Tensor
 
 from mentee.core.batches import Examples, Inputs, map_tensors
-from mentee.core.graphs import graphed
 from mentee.core.rollout import Rollout
-from mentee.core.settings import Count, Positive, Weight
+from mentee.core.settings import Adjustable, Count, Positive, Weight
 from mentee.learner.algorithm import Algorithm, Context, Stats
 from mentee.learner.losses import adapt_kl_weight, clipped_surrogate_loss, standardise, value_loss
 from mentee.learner.on_policy import AdvantageSettings, FreshBatch
@@ -22,15 +21,15 @@ class PPOSettings(AdvantageSettings):
     """Passes over each batch."""
     minibatch: Count = 256
     """Steps in an update."""
-    clip: Positive = 0.2
+    clip: Adjustable[Positive] = 0.2
     """How far the probability ratio may move from 1."""
-    target_kl: Positive = 0.01
+    target_kl: Adjustable[Positive] = 0.01
     """The divergence for each batch that the `kl` variant steers to."""
     value_clip: Positive | None = None
     """How far a value may move in one batch."""
-    value_weight: Weight = 0.5
+    value_weight: Adjustable[Weight] = 0.5
     """The weight of the value's squared error."""
-    entropy_weight: Weight = 0.0
+    entropy_weight: Adjustable[Weight] = 0.0
     """The weight of the entropy bonus."""
     standardise: bool = True
     """Give each minibatch's advantages mean 0 and deviation 1."""
@@ -66,13 +65,14 @@ class PPO(Algorithm[PPOSettings]):
             "algo.entropy_weight": 0.01,
         },
     }
+    remembers = True
     kl_weight: Tensor
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.optimiser = Adam(self.weights, self.settings.rate, self.settings.max_norm, epsilon=1e-5)
         self.register_buffer("kl_weight", torch.ones((), device=self.device))
-        self._graphed_update = graphed(self.update, self.device)
+        self._graphed_update = self.graphed(self.update)
 
     def learn(self, rollouts: list[Rollout], steps: int) -> Stats:
         settings, batch = self.settings, FreshBatch(rollouts, self)

@@ -10,7 +10,7 @@ from torch import Tensor
 from mentee.core.batches import Inputs, map_tensors
 from mentee.core.devices import upload
 from mentee.core.rollout import Rollout, returns_to_go
-from mentee.core.settings import AlgorithmSettings, Count, Weight
+from mentee.core.settings import Adjustable, AlgorithmSettings, Count, Weight
 from mentee.learner.algorithm import Algorithm, Context, Stats
 from mentee.learner.losses import policy_gradient_loss, standardise
 from mentee.learner.on_policy import FreshBatch
@@ -22,7 +22,7 @@ class ReinforceSettings(AlgorithmSettings):
     """Finished episodes to wait for before each update."""
     standardise: Literal["batch", "episode"] = "batch"
     """Over what the returns are standardised. Within each episode is biased."""
-    entropy_weight: Weight = 0.0
+    entropy_weight: Adjustable[Weight] = 0.0
     """The weight of the entropy bonus."""
 
 

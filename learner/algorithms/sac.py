@@ -7,30 +7,32 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from mentee.core.actions import ContinuousActions, MultiActions
 from mentee.core.batches import Examples, Inputs, Paths
 from mentee.core.devices import upload
-from mentee.core.graphs import graphed
 from mentee.core.networks import ValueNetwork
 from mentee.core.policy import Blueprint
-from mentee.core.settings import Config, Count, Fraction, Positive
-from mentee.core.spaces import ContinuousActions, Spaces
+from mentee.core.settings import Adjustable, Config, Count, Fraction, Positive
+from mentee.core.spaces import MASK, Spaces
 from mentee.learner.algorithm import Context, Stats
 from mentee.learner.critics import Critics
 from mentee.learner.losses import window_sums
 from mentee.learner.off_policy import OffPolicy, OffPolicySettings
 from mentee.learner.optimisers import Adam, follow, minimise
 
+_ENTROPY_SHARE = 0.3
+
 
 class SACSettings(OffPolicySettings):
     variant: Literal["automatic", "fixed", "original"] = "automatic"
     """`automatic` tunes the temperature and `fixed` does not. `original` is fixed, and has a value network."""
-    temperature: Positive = 0.2
+    temperature: Adjustable[Positive] = 0.2
     """α, or its first value where it is tuned."""
     target_entropy: float | None = None
-    """What `automatic` steers to: by default -1 for each action dimension, or 0.3 × log(actions) when discrete."""
+    """What `automatic` steers to: by default -1 for each action dimension, or 0.3 × log(allowed actions)."""
     entropy_in_target: bool = True
     """Whether the critics count future entropy as reward. Sparse tasks often do better without."""
-    target_rate: Fraction = 0.005
+    target_rate: Adjustable[Fraction] = 0.005
     """The share of the way that target networks move at each update."""
     horizon: Count = 1
     """Steps of reward before the critics bootstrap."""
@@ -98,6 +100,10 @@ class SAC(OffPolicy[SACSettings]):
         assert isinstance(config.algo, SACSettings)
         if isinstance(spaces.actions, ContinuousActions) and not spaces.actions.bounded:
             return "it needs actions with finite bounds"
+        if isinstance(spaces.actions, MultiActions):
+            return "its critics value each action, so it takes no MultiDiscrete or MultiBinary ones"
+        if config.algo.variant == "automatic" and ("algo", "temperature") in config.schedule.curves():
+            return "it tunes the temperature that is scheduled; set algo.variant=fixed"
         if config.algo.target_critics > config.algo.critics:
             return "algo.target_critics is more than algo.critics"
         return super().objection(config, spaces)
@@ -109,15 +115,21 @@ class SAC(OffPolicy[SACSettings]):
         self.value = ValueNetwork(spaces, network, dtype).to(self.device) if settings.variant == "original" else None
         self.target = copy.deepcopy(self.value or self.critics).requires_grad_(False)
         self.log_temperature = nn.Parameter(torch.tensor(math.log(settings.temperature), device=self.device))
-        default_entropy = 0.3 * math.log(spaces.actions.width) if spaces.discrete else -spaces.actions.width
-        self._target_entropy = default_entropy if settings.target_entropy is None else settings.target_entropy
         critic_weights = [*self.critics.parameters(), *(self.value.parameters() if self.value else [])]
         self.critic_optimiser = Adam(critic_weights, settings.rate)
         tuned = [self.log_temperature] if settings.variant == "automatic" else []
         self.policy_optimiser = Adam([*self.policy.parameters(), *tuned], settings.rate)
         self._following = list(self.target.parameters()), list((self.value or self.critics).parameters())
-        self._graphed_critic_update = graphed(self.update_critics, self.device)
-        self._graphed_policy_update = graphed(self.update_policy, self.device)
+        self._graphed_critic_update = self.graphed(self.update_critics)
+        self._graphed_policy_update = self.graphed(self.update_policy)
+
+    def adjust(self, section: str, name: str, value: float) -> None:
+        super().adjust(section, name, value)
+        if name == "temperature":
+            self.log_temperature.data.fill_(math.log(value))
+
+    def settle(self) -> None:
+        follow(*self._following, rate=1)
 
     def update(self) -> Stats:
         settings = self.settings
@@ -165,9 +177,17 @@ class SAC(OffPolicy[SACSettings]):
         entropy = -choices.expect(choices.log_probs).mean().detach()
         stats = {"policy_loss": loss.detach(), "entropy": entropy, "temperature": temperature.detach()}
         if settings.variant == "automatic":
-            loss = loss + temperature * (entropy - self._target_entropy)
+            loss = loss + temperature * (entropy - self._target_entropy(states))
         minimise(self.with_expert_term(loss, examples, stats), self.policy_optimiser)
         return stats
+
+    def _target_entropy(self, states: Inputs) -> Tensor | float:
+        width = self.spaces.actions.width
+        if self.settings.target_entropy is not None:
+            return self.settings.target_entropy
+        if MASK in states:
+            return _ENTROPY_SHARE * states[MASK][:, -1].sum(-1).clamp(min=1).log().mean()
+        return _ENTROPY_SHARE * math.log(width) if self.spaces.discrete else -width
 
     def _choices(self, states: Inputs, noise: Tensor) -> Choices:
         distribution = self.policy(states)[0]

@@ -7,23 +7,22 @@ import torch
 from torch import Tensor
 
 from mentee.core.batches import Inputs, map_tensors
-from mentee.core.graphs import graphed
 from mentee.core.rollout import Rollout
-from mentee.core.settings import Config, Count, Positive
+from mentee.core.settings import Adjustable, Config, Count, Positive
 from mentee.core.spaces import Spaces
 from mentee.learner.algorithm import Algorithm, Context, Stats
 from mentee.learner.losses import standardise, value_loss
 from mentee.learner.on_policy import AdvantageSettings, FreshBatch
-from mentee.learner.optimisers import Adam, minimise
+from mentee.learner.optimisers import Adam, minimise, trainable
 
 _BACKTRACKS = 10
 _SHRINK = 0.8
 
 
 class TRPOSettings(AdvantageSettings):
-    max_kl: Positive = 0.01
+    max_kl: Adjustable[Positive] = 0.01
     """The mean KL divergence that a step may cause."""
-    damping: Positive = 0.1
+    damping: Adjustable[Positive] = 0.1
     """Added to the Fisher's diagonal."""
     iterations: Count = 10
     """Of conjugate gradients."""
@@ -52,14 +51,14 @@ class TRPO(Algorithm[TRPOSettings]):
     def objection(cls, config: Config, spaces: Spaces) -> str | None:
         if config.network.shared:
             return "fitting a shared value would move the policy out of its trust region; set network.shared=false"
-        return None
+        return super().objection(config, spaces)
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         assert self.critic
         self.optimiser = Adam(self.critic.parameters(), self.settings.rate)
-        self._policy_weights: list[Tensor] = list(self.policy.parameters())
-        self._graphed_fit = graphed(self._fit_values, self.device)
+        self._policy_weights: list[Tensor] = trainable(self.policy.parameters())
+        self._graphed_fit = self.graphed(self._fit_values)
 
     def learn(self, rollouts: list[Rollout], steps: int) -> Stats:
         batch = FreshBatch(rollouts, self)
@@ -103,7 +102,10 @@ class TRPO(Algorithm[TRPOSettings]):
         return stats | {"policy_loss": loss_before.detach(), "kl": torch.zeros(())}
 
     def _gradient(self, value: Tensor, create_graph: bool = False) -> Tensor:
-        parts = torch.autograd.grad(value, self._policy_weights, retain_graph=True, create_graph=create_graph)
+        weights = self._policy_weights
+        parts = torch.autograd.grad(
+            value, weights, retain_graph=True, create_graph=create_graph, materialize_grads=True
+        )
         return torch.cat([part.flatten() for part in parts])
 
     def _set_weights(self, flat: Tensor) -> None:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from mentee.core.batches import Examples, Inputs, Paths
 from mentee.core.rollout import Rollout
-from mentee.core.settings import Fraction, Positive, Weight
+from mentee.core.settings import Adjustable, Fraction, Positive, Weight
 from mentee.learner.algorithm import Context, Stats
 from mentee.learner.algorithms.pcl import PathConsistency, PathSettings
 from mentee.learner.losses import smallest_penalty
@@ -18,13 +18,13 @@ _EPISODES_NEEDED = 9
 
 
 class TrustPCLSettings(PathSettings):
-    max_kl: Positive = 0.002
+    max_kl: Adjustable[Positive] = 0.002
     """ε, the divergence from the lagged policy that the penalty aims at, for each step."""
-    min_penalty: Positive = 0.001
+    min_penalty: Adjustable[Positive] = 0.001
     """The floor under λ, the relative entropy penalty. Episodes of equal return would drive it to 0."""
-    lag_rate: Fraction = 0.01
+    lag_rate: Adjustable[Fraction] = 0.01
     """The share of the way that the lagged networks, and λ, move at each update."""
-    recency: Weight = 1e-4
+    recency: Adjustable[Weight] = 1e-4
     """A path is replayed with weight exp(-recency × its age in steps)."""
 
 

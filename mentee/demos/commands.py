@@ -74,11 +74,11 @@ def generate(
     address: Annotated[str | None, typer.Option(help="A Ray cluster to search on.")] = None,
 ) -> None:
     """Make demonstrations with a trained run, a search or a script."""
-    from mentee.agent import open_trained
     from mentee.config import resolve
     from mentee.core.errors import MenteeError
     from mentee.demos.making import generate_file, generate_from_run
     from mentee.recipes import bundled, read_overrides, read_recipe, users_path
+    from mentee.trained import open_trained
 
     changes = [*(overrides or []), *([] if episodes is None else [f"expert.episodes={episodes}"])]
     if recipe not in bundled() and ("://" in recipe or (users_path(recipe) / "config.yaml").exists()):
@@ -115,8 +115,8 @@ def gaps(
     episodes: Annotated[int, typer.Option(min=1, max=10_000, help="Whole games to play.")] = 20,
 ) -> None:
     """Find where a run needs more demonstrations."""
-    from mentee.agent import open_trained
     from mentee.demos.gaps import report_gaps
+    from mentee.trained import open_trained
 
     found = report_gaps(open_trained(run, overrides or []), folder.expanduser(), episodes)
     for rank, gap in enumerate(found, 1):

@@ -9,10 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mentee.actors.catalogue import make_visible
+from mentee.actors.catalogue import make_unlimited, visible
 from mentee.actors.evaluation import play_games
 from mentee.actors.playback import checked_steps, render
-from mentee.agent import Trained
 from mentee.cluster.own_redis import sign_in
 from mentee.core.action_log import ActionLog, LoggedGame
 from mentee.core.batches import gather_frames
@@ -25,6 +24,7 @@ from mentee.core.settings import SET_PREFIX
 from mentee.demos.converting import write
 from mentee.demos.loading import load_demonstrations
 from mentee.replay.chunks import unpack
+from mentee.trained import Trained
 
 _MOST_GAPS = 8
 _MOST_KNOWN_STATES, _STATES_SAMPLED, _BATCH = 100_000, 1000, 512
@@ -50,11 +50,13 @@ def report_gaps(trained: Trained, folder: Path, episodes: int) -> list[dict[str,
         raise MenteeError(f"{folder} exists already. Choose another name, or remove it.")
     if any(source.startswith(SET_PREFIX) for source in config.expert.demos):
         config = config.model_copy(update={"replay": sign_in(config.replay)})
-    chunks = load_demonstrations(config, trained.spaces, trained.added, to_train=False).chunks
+    trained.folder.fetch_demonstrations()
+    chunks = load_demonstrations(config, trained.spaces, trained.folder.added_files(), to_train=False).chunks
     thinning = -(-sum(chunk.steps for chunk in chunks) // _MOST_KNOWN_STATES)
     known = torch.cat([_features(policy, unpack(chunk))[::thinning] for chunk in chunks])
     usual = _usual_distance(known)
-    games = [game.logged() for game in play_games(policy, config, episodes, trained.greedy, Purpose.DEMONSTRATION)]
+    played = play_games(policy, config, range(episodes), trained.greedy, Purpose.DEMONSTRATION)
+    games = [game.logged() for game in played]
     strayings: list[_Straying] = []
     for game, rollout in zip(games, render(enumerate(games, 1), config.env), strict=True):
         strayings += _strayings(game, rollout, _features(policy, rollout), known, usual)
@@ -115,7 +117,7 @@ def _describe(group: list[_Straying], trained: Trained, stem: Path) -> dict[str,
     import cv2
 
     env, (game, at, *_) = trained.config.env, group[0]
-    with make_visible(env) as emulator:
+    with make_unlimited(visible(env)) as emulator:
         emulator.reset(game.seed)
         steps = checked_steps(emulator, game, 1)
         rewards = [next(steps).reward for _ in range(at)]

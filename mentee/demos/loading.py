@@ -13,10 +13,11 @@ from mentee.actors.generators import GENERATORS, generate
 from mentee.actors.playback import misfit, render
 from mentee.actors.practice import Track, survey
 from mentee.core.action_log import LoggedGame
+from mentee.core.actions import ContinuousActions
 from mentee.core.errors import MenteeError, nearest
 from mentee.core.rollout import Rollout, returns_to_go
 from mentee.core.settings import SET_PREFIX, Config
-from mentee.core.spaces import Spaces
+from mentee.core.spaces import MASK, Spaces
 from mentee.demos.reading import read
 from mentee.learner.algorithms import ALGORITHMS
 from mentee.replay.chunks import Chunk, pack
@@ -103,8 +104,15 @@ class Demonstrations:
         for game in games:
             for objection in self._objections(game):
                 raise MenteeError(f"{subject} {objection}.")
+            self._allow_what_was_played(game)
             chunks.append(pack(game))
         return chunks
+
+    def _allow_what_was_played(self, game: Rollout) -> None:
+        """A person may press a masked button. Its probability of 0 would swamp every loss."""
+        if MASK in game.observations and not isinstance(actions := self.spaces.actions, ContinuousActions):
+            masks = game.observations[MASK][game.stack - 1 : -1, 0]
+            np.put_along_axis(masks, actions.columns(game.actions[:, 0]), True, axis=1)
 
     def _objections(self, game: Rollout) -> Iterator[str]:
         expert, gamma = self.config.expert, self.config.algo.gamma

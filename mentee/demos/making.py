@@ -11,7 +11,6 @@ from mentee.actors.exploration import EXPLORE, explore
 from mentee.actors.generators import GENERATORS, generate
 from mentee.actors.guided_search import follow, make_guide
 from mentee.actors.playback import misfit, render
-from mentee.agent import Trained
 from mentee.cluster.tasks import open_pool
 from mentee.core.action_log import ActionLog
 from mentee.core.errors import MenteeError
@@ -21,6 +20,7 @@ from mentee.core.spaces import Spaces
 from mentee.demos.converting import is_log, refuse_to_replace, write
 from mentee.demos.reading import read_log
 from mentee.replay.files import blaming
+from mentee.trained import Trained
 
 Announce = Callable[[str], None]
 
@@ -54,7 +54,7 @@ def generate_from_run(trained: Trained, path: Path, least: float | None) -> Acti
     """`expert.episodes` games, less those that score below `least`."""
     refuse_to_replace(path)
     config = trained.config
-    played = play_games(trained.policy, config, config.expert.episodes, trained.greedy, Purpose.DEMONSTRATION)
+    played = play_games(trained.policy, config, range(config.expert.episodes), trained.greedy, Purpose.DEMONSTRATION)
     if not (games := [game.logged() for game in played if least is None or game.score >= least]):
         raise MenteeError(f"No game reached {least:,g}: the best had {max(game.score for game in played):,g}.")
     log = ActionLog(env=config.env, games=games)
@@ -88,7 +88,7 @@ def _off_in_timing(path: Path, config: Config) -> ActionLog | None:
 
 def _search(config: Config, guiding: ActionLog | None, address: str | None, announce: Announce) -> ActionLog:
     games, steps, count = [], 0, config.expert.episodes
-    with open_pool(address, config.env.id, announce) as pool:
+    with open_pool(address, config, announce) as pool:
         if not guiding:
             game, steps = explore(config, pool, announce)
             announce(f"Exploring found a game of {game.score:,g} points, in {steps:,} steps.")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mentee.actors.catalogue import make_visible
+from mentee.actors.catalogue import make_unlimited, visible
 from mentee.actors.keyboard import Keyboard
 from mentee.actors.playback import checked_steps
 from mentee.actors.recorder import HELP, record_games
@@ -31,7 +31,7 @@ def record(
     if not 0 < speed <= 100:
         raise MenteeError("--speed should be above 0, and at most 100.")
     games = list(read_log(path, config.env).games) if path.exists() else []
-    with make_visible(config.env) as emulator:
+    with make_unlimited(visible(config.env)) as emulator:
         tape = Tape(emulator, config.seed)
         _check_that_it_repeats(tape)
         keyboard = Keyboard(tape.choices, emulator.action_names, keys)

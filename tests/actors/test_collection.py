@@ -80,7 +80,7 @@ def test_batched_inference_gives_the_rollouts_that_local_inference_does(stage, r
 
 
 def scores_of(made, count):
-    return [game.score for game in play_games(made.policy, made.config, count, greedy=False)]
+    return [game.score for game in play_games(made.policy, made.config, range(count), greedy=False)]
 
 
 @pytest.mark.parametrize("environments", [1, 16])

@@ -43,4 +43,4 @@ def assert_replay_is_whole(folder):
 
 def assert_only_whole_games_were_scored(folder):
     progress = checkpoints(folder).manifest().progress
-    assert progress.episodes * LENGTH <= progress.steps
+    assert progress.episode_steps == progress.episodes * LENGTH > 0

@@ -6,6 +6,7 @@ import pytest
 
 from mentee.cluster import shipping
 from mentee.core.errors import MenteeError
+from mentee.core.settings import Config
 from tests.launch.users_project import ENV_ID
 
 NEEDED = {"lock.py", "rules/__init__.py", "rules/code.py", "rules/code.txt"}
@@ -17,8 +18,12 @@ def write(folder, files):
         (folder / name).write_text(text)
 
 
+def config_of(env_id):
+    return Config(env={"id": env_id}, algo={"name": "ppo"})
+
+
 def shipped(env_id=ENV_ID):
-    return set(map(str, shipping.users_files(env_id)))
+    return set(map(str, shipping.users_files(config_of(env_id))))
 
 
 def test_secrets_runs_and_other_modules_stay_behind(project):
@@ -50,7 +55,7 @@ def test_installed_environments_are_not_sent(project, env_id):
 
 
 def test_the_upload_is_enough_on_its_own(project, tmp_path):
-    modules = shipping.stage(ENV_ID, upload := tmp_path / "upload")
+    modules = shipping.stage([config_of(ENV_ID)], upload := tmp_path / "upload")
     assert [module.name for module in modules] == ["mentee", "lock.py", "rules"]
     script = "import lock, mentee.core.seeds as seeds; lock.Lock().reset(); print(lock.__file__, seeds.__file__)"
     found = subprocess.check_output([sys.executable, "-c", script], cwd=upload, env=os.environ | {"PYTHONPATH": ""})
@@ -61,4 +66,4 @@ def test_a_huge_package_is_refused(project, tmp_path):
     with (project / "rules/video.mp4").open("wb") as file:
         file.truncate(200_000_000)
     with pytest.raises(MenteeError, match=r"upload limit.*video\.mp4"):
-        shipping.stage(ENV_ID, tmp_path / "upload")
+        shipping.stage([config_of(ENV_ID)], tmp_path / "upload")

@@ -7,10 +7,11 @@ import torch
 from mentee.actors.catalogue import describe
 from mentee.actors.collector import Collector
 from mentee.actors.inference import LocalInference
+from mentee.core.actions import ContinuousActions, DiscreteActions
 from mentee.core.devices import CPU
 from mentee.core.rollout import Rollout
 from mentee.core.settings import Config, EnvSettings
-from mentee.core.spaces import VECTOR, ContinuousActions, DiscreteActions, Numbers, Spaces
+from mentee.core.spaces import VECTOR, Numbers, Spaces
 from mentee.learner.algorithm import Context
 from mentee.learner.algorithms import ALGORITHMS
 from mentee.learner.learner import Learner

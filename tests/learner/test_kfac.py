@@ -62,7 +62,7 @@ def test_for_one_input_each_linear_block_is_exact(float64):
     network, state = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 2, bias=False)), torch.randn(1, 3)
     root, kfac = torch.randn(2, 2), kfac_for(network)
     kfac.prepare()
-    kfac.observe(lambda: whitened_likelihood(network(state.expand(2, 3)) @ root))
+    kfac.observe(lambda: whitened_likelihood(network(state.expand(2, 3)) @ root), 2)
     for block in kfac.blocks:
         rows = jacobian(network(state)[0], block.weights)
         assert_close(kronecker(block), rows.T @ root @ root.T @ rows)
@@ -75,7 +75,7 @@ def test_acktrs_sampled_fisher_converges_to_the_exact_one(float64, shared, conti
     state, kfac, count = torch.randn(1, 1, 3), acktr.optimiser, 100_000
     states = {"vector": state.expand(count, 1, 3)}
     kfac.prepare()
-    kfac.observe(lambda: acktr.sampled_log_likelihood(states, acktr.noise(count).double(), torch.randn(count)))
+    kfac.observe(lambda: acktr.sampled_log_likelihood(states, acktr.noise(count).double(), torch.randn(count)), count)
     assert {weight for block in kfac.blocks for weight in block.weights} == set(acktr.weights)
     for block in kfac.blocks:
         exact = exact_fisher(acktr, state, block.weights)
@@ -91,7 +91,7 @@ def test_a_convolutions_block_is_exact_for_gaussian_outputs(float64, kernel, str
     outputs, (block,) = layer(images), kfac.blocks
     size, positions = outputs[0].numel(), outputs[0, 0].numel()
     kfac.prepare()
-    kfac.observe(lambda: sum(map(whitened_likelihood, layer(images.repeat_interleave(size, 0)).split(size))))
+    kfac.observe(lambda: sum(map(whitened_likelihood, layer(images.repeat_interleave(size, 0)).split(size))), 3 * size)
     assert_close(block.outputs.moment, positions * torch.eye(3))
     rows = jacobian(outputs.flatten(), block.weights)
     assert_close(kronecker(block), rows.T @ rows / len(images))
@@ -102,7 +102,7 @@ def test_the_step_is_a_dense_solve_within_the_trust_region(float64, size):
     network = nn.Sequential(nn.Conv2d(1, 2, 2), nn.Flatten(), nn.Tanh(), nn.Linear(8, 3))
     images, kfac = torch.randn(5, 1, 3, 3), kfac_for(network)
     kfac.prepare()
-    kfac.observe(lambda: (network(images) * torch.randn(5, 3)).sum())
+    kfac.observe(lambda: (network(images) * torch.randn(5, 3)).sum(), 5)
     kfac.prepare()
     velocity = 0
     for _ in range(2):
@@ -128,7 +128,7 @@ def test_a_critic_with_large_errors_takes_no_room_from_the_policy(float64):
     policy, critic, states = nn.Linear(3, 2), nn.Linear(3, 1), torch.randn(8, 3)
     kfac = kfac_for(policy, critic)
     kfac.prepare()
-    kfac.observe(lambda: (torch.cat([policy(states), critic(states)], dim=1) * torch.randn(8, 3)).sum())
+    kfac.observe(lambda: (torch.cat([policy(states), critic(states)], dim=1) * torch.randn(8, 3)).sum(), 8)
     kfac.prepare()
     gradients = [torch.randn_like(weight) for weight in kfac.weights]
     inflated = [*gradients[:2], *(1000 * gradient for gradient in gradients[2:])]
@@ -138,8 +138,8 @@ def test_a_critic_with_large_errors_takes_no_room_from_the_policy(float64):
 def test_duplicating_the_batch_leaves_the_factors_unchanged(float64):
     network = nn.Sequential(nn.Conv2d(1, 2, 2), nn.ReLU(inplace=True), nn.Flatten(), nn.Linear(8, 3))
     images, noise, once, twice = torch.randn(5, 1, 3, 3), torch.randn(5, 3), kfac_for(network), kfac_for(network)
-    once.observe(lambda: (network(images) * noise).sum())
-    twice.observe(lambda: (network(torch.cat([images, images])) * torch.cat([noise, noise])).sum())
+    once.observe(lambda: (network(images) * noise).sum(), 5)
+    twice.observe(lambda: (network(torch.cat([images, images])) * torch.cat([noise, noise])).sum(), 10)
     assert_close(once.state_dict(), twice.state_dict())
 
 
@@ -159,7 +159,7 @@ def test_factors_are_a_mean_then_decay_and_take_effect_at_fixed_updates(float64)
     for value in range(1, 11):
         kfac.prepare()
         in_force.append(kfac.blocks[0].inputs.values.item())
-        kfac.observe(lambda value=value: layer(torch.tensor([[value**0.5]])).sum())
+        kfac.observe(lambda value=value: layer(torch.tensor([[value**0.5]])).sum(), 1)
         moments.append(kfac.blocks[0].inputs.moment.item())
     assert moments[:4] == pytest.approx([1, 1.5, 2, 0.99 * 2 + 0.01 * 4])
     assert in_force == pytest.approx([0] * 3 + [moments[2]] * 4 + [moments[4]] * 2 + [moments[6]])

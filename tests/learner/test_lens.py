@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
+from mentee.core.layers import ImageEncoder
 from mentee.core.lens import Lens
-from mentee.core.networks import ImageEncoder
 from mentee.core.settings import NetworkSettings
 from mentee.core.spaces import Image
 
@@ -31,7 +31,7 @@ def test_an_image_that_is_not_centred_runs_from_0_to_1_and_keeps_no_state():
 @pytest.mark.parametrize(("count", "stack", "channels"), [(1, 4, 1), (3, 1, 1), (3, 2, 1), (3, 64, 1), (3, 2, 3)])
 def test_a_stack_becomes_channels_frame_by_frame(count, stack, channels, dtype):
     frames = torch.randn(2 * count, stack, 5, 6, channels, generator=torch.Generator().manual_seed(0)).to(dtype)[::2]
-    encoder = ImageEncoder(Image(shape=(5, 6, channels)), stack, convolutions=[])
+    encoder = ImageEncoder(Image(shape=(5, 6, channels)), stack, NetworkSettings(convolutions=[]))
     assert torch.equal(encoder(frames), torch.cat(frames.unbind(1), dim=-1).flatten(1))
 
 

@@ -6,10 +6,11 @@ from itertools import count
 
 import numpy as np
 
+from mentee.core.actions import DiscreteActions
 from mentee.core.devices import CPU
 from mentee.core.rollout import Rollout
 from mentee.core.settings import AlgorithmSettings
-from mentee.core.spaces import VECTOR, DiscreteActions, Image, Numbers, Spaces
+from mentee.core.spaces import VECTOR, Image, Numbers, Spaces
 from mentee.replay.cache import ReplayCache
 
 

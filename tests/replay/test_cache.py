@@ -9,11 +9,12 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from mentee.core.actions import DiscreteActions
 from mentee.core.devices import CPU
 from mentee.core.errors import MenteeError
 from mentee.core.rollout import Rollout
 from mentee.core.settings import AlgorithmSettings
-from mentee.core.spaces import DiscreteActions, Image, Spaces
+from mentee.core.spaces import Image, Spaces
 from mentee.replay import chunks, frames
 from mentee.replay.cache import ReplayCache
 from tests.replay.diary import Diary

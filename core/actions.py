@@ -1,0 +1,134 @@
+"""An environment's actions, and their translation to and from what a policy picks."""
+
+import math
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from mentee.core.errors import MenteeError
+from mentee.core.settings import Section
+
+
+class DiscreteActions(Section):
+    """The policy picks an index from 0; the environment's actions may start elsewhere."""
+
+    count: int
+    start: int = 0
+
+    @property
+    def width(self) -> int:
+        return self.count
+
+    def empty(self, *leading: int) -> np.ndarray:
+        return np.zeros(leading, np.int64)
+
+    def noise(self, rng: np.random.Generator, *leading: int) -> np.ndarray:
+        return rng.gumbel(size=(*leading, self.count)).astype(np.float32)
+
+    def columns(self, actions: np.ndarray) -> np.ndarray:
+        """[B, 1]: where each action stands in a mask."""
+        return actions[:, None]
+
+    def to_env(self, actions: np.ndarray) -> Any:
+        return (actions + self.start).tolist()
+
+    def from_env(self, actions: np.ndarray) -> np.ndarray:
+        if actions.size != len(actions):
+            raise MenteeError(f"its actions have shape {actions.shape[1:]}, but the environment takes one integer")
+        indices = actions.reshape(-1).astype(np.float64) - self.start
+        misfits = indices[~np.isin(indices, np.arange(self.count))]
+        if len(misfits):
+            raise MenteeError(
+                f"it has action {misfits[0] + self.start:g}, "
+                f"but the environment's are the integers from {self.start} to {self.start + self.count - 1}"
+            )
+        return indices.astype(np.int64)
+
+
+class MultiActions(Section):
+    """Several discrete choices at each step. Logits and masks hold one part's actions after another's."""
+
+    parts: tuple[DiscreteActions, ...]
+    shape: tuple[int, ...]
+    dtype: str
+
+    @property
+    def counts(self) -> list[int]:
+        return [part.count for part in self.parts]
+
+    @property
+    def starts(self) -> list[int]:
+        return [part.start for part in self.parts]
+
+    @property
+    def width(self) -> int:
+        return sum(self.counts)
+
+    def empty(self, *leading: int) -> np.ndarray:
+        return np.zeros((*leading, len(self.parts)), np.int64)
+
+    def noise(self, rng: np.random.Generator, *leading: int) -> np.ndarray:
+        return rng.gumbel(size=(*leading, len(self.parts), max(self.counts))).astype(np.float32)
+
+    def columns(self, actions: np.ndarray) -> np.ndarray:
+        """[B, parts]: where each part's action stands in a mask."""
+        return actions + np.cumsum([0, *self.counts[:-1]])
+
+    def to_env(self, actions: np.ndarray) -> Any:
+        return (actions + self.starts).astype(self.dtype).reshape(-1, *self.shape)
+
+    def from_env(self, actions: np.ndarray) -> np.ndarray:
+        columns = _flat(actions, self.shape).T
+        return np.column_stack([part.from_env(column) for part, column in zip(self.parts, columns, strict=True)])
+
+
+class ContinuousActions(Section):
+    """The policy acts in [-1, 1] wherever the environment has bounds, and on the environment's scale elsewhere."""
+
+    model_config = Section.model_config | {"allow_inf_nan": True, "ser_json_inf_nan": "strings"}
+
+    shape: tuple[int, ...]
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+    dtype: Literal["float16", "float32", "float64"] = "float32"
+
+    @property
+    def width(self) -> int:
+        return len(self.low)
+
+    @property
+    def bounded(self) -> bool:
+        return all(map(math.isfinite, self.low + self.high))
+
+    @cached_property
+    def centre_and_radius(self) -> tuple[tuple[float, ...], ...]:
+        bounds = zip(self.low, self.high, strict=True)
+        ranges = [((low + high) / 2, (high - low) / 2) if 0 < high - low < math.inf else (0, 1) for low, high in bounds]
+        return tuple(zip(*ranges, strict=True))
+
+    def empty(self, *leading: int) -> np.ndarray:
+        return np.zeros((*leading, self.width), np.float32)
+
+    def noise(self, rng: np.random.Generator, *leading: int) -> np.ndarray:
+        return rng.standard_normal((*leading, self.width), np.float32)
+
+    def to_env(self, actions: np.ndarray) -> Any:
+        centre, radius = self.centre_and_radius
+        return (actions * radius + centre).clip(self.low, self.high).astype(self.dtype).reshape(-1, *self.shape)
+
+    def from_env(self, actions: np.ndarray) -> np.ndarray:
+        centre, radius = self.centre_and_radius
+        flat = _flat(actions, self.shape).astype(np.float64)
+        if not (np.abs(flat - flat.clip(self.low, self.high)) <= 1e-3 * np.array(radius)).all():
+            raise MenteeError(f"it has actions outside the environment's bounds, {self.low} to {self.high}")
+        return ((flat - centre) / radius).astype(np.float32)
+
+
+Actions = DiscreteActions | MultiActions | ContinuousActions
+
+
+def _flat(actions: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    if actions.size != len(actions) * math.prod(shape):
+        raise MenteeError(f"its actions have shape {actions.shape[1:]}, but the environment's have {shape}")
+    return actions.reshape(len(actions), -1)

@@ -1,0 +1,104 @@
+"""The pieces that networks are built from."""
+
+import math
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from mentee.core.errors import MenteeError
+from mentee.core.settings import NetworkSettings
+from mentee.core.spaces import Image
+
+Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
+
+
+def orthogonal(layer: Layer, gain: float = math.sqrt(2)) -> Layer:
+    nn.init.orthogonal_(layer.weight, gain)
+    if layer.bias is not None:
+        nn.init.zeros_(layer.bias)
+    return layer
+
+
+class ImageEncoder(nn.Module):
+    def __init__(self, image: Image, stack: int, network: NetworkSettings) -> None:
+        super().__init__()
+        height, width, channels = image.shape
+        channels *= stack
+        self.layers = nn.Sequential()
+        if network.encoder == "impala":
+            for filters in network.channels:
+                entry = orthogonal(nn.Conv2d(channels, filters, 3, padding=1), gain=1)
+                self.layers.extend([entry, nn.MaxPool2d(3, 2, padding=1), _Residual(filters), _Residual(filters)])
+                height, width, channels = -(-height // 2), -(-width // 2), filters
+            self.layers.append(nn.ReLU())
+        else:
+            for filters, kernel, stride in network.convolutions:
+                if kernel > min(height, width):
+                    raise MenteeError(
+                        f"network.convolutions shrink a {image.shape[0]}×{image.shape[1]} image to nothing. "
+                        "Use smaller kernels or strides, or a larger env.size."
+                    )
+                self.layers.extend([orthogonal(nn.Conv2d(channels, filters, kernel, stride)), nn.ReLU(inplace=True)])
+                height, width, channels = (height - kernel) // stride + 1, (width - kernel) // stride + 1, filters
+        self.layers.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.width = height * width * channels
+
+    def forward(self, frames: Tensor) -> Tensor:
+        # Channels stay last in memory from the input to the flattened output, so that nothing is moved twice.
+        return self.layers(as_channels(frames).permute(0, 3, 1, 2)).permute(0, 2, 3, 1).flatten(1)
+
+
+class _Residual(nn.Module):
+    """A block of IMPALA's ResNet (Espeholt et al.). It starts near the identity, so that depth does not swell it."""
+
+    def __init__(self, filters: int) -> None:
+        super().__init__()
+        self.first = orthogonal(nn.Conv2d(filters, filters, 3, padding=1))
+        self.second = orthogonal(nn.Conv2d(filters, filters, 3, padding=1), gain=0.1)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return images + self.second(self.first(images.relu()).relu_())
+
+
+def as_channels(frames: Tensor) -> Tensor:
+    """[B, stack, height, width, channels] as [B, height, width, stack × channels]."""
+    count, stack, height, width, channels = frames.shape
+    if stack == 1:
+        return frames[:, 0]
+    if not frames.is_cpu or channels > 1 or torch.compiler.is_exporting():
+        return frames.permute(0, 2, 3, 1, 4).flatten(3)
+    import cv2
+
+    # OpenCV interleaves planes with vector instructions, ten times as fast as PyTorch. It has no bfloat16.
+    planes = frames.view(torch.int16 if frames.dtype == torch.bfloat16 else frames.dtype).flatten(2).numpy()
+    merged = cv2.merge(list(planes.swapaxes(0, 1)))
+    return torch.from_numpy(merged).view(frames.dtype).view(count, height, width, stack)
+
+
+class Memory(nn.Module):
+    """A GRU (Cho et al.). It is written out in dense layers, so that it can restart within a batch's sequences."""
+
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__()
+        self.from_input = orthogonal(nn.Linear(inputs, 3 * width), gain=1)
+        self.from_state = orthogonal(nn.Linear(width, 3 * width), gain=1)
+        with torch.no_grad():
+            # Units start by keeping their state for 2 to 100 steps, or nothing would last until it is first rewarded.
+            self.from_input.bias[width : 2 * width] = torch.linspace(0, math.log(100), width)
+
+    def forward(self, features: Tensor, stored: Tensor, follows: Tensor | None) -> Tensor:
+        """The state after each step. `stored` has the one before it, as the actor had it, and `follows` is FOLLOWS."""
+        inputs = self.from_input(features)
+        if follows is None:
+            return self._step(inputs, stored)
+        states = [stored[: follows.shape[1]]]
+        for now, kept, goes_on in zip(*(x.unflatten(0, follows.shape) for x in (inputs, stored)), follows, strict=True):
+            states.append(self._step(now, torch.where(goes_on[:, None], states[-1], kept)))
+        return torch.cat(states[1:])
+
+    def _step(self, inputs: Tensor, state: Tensor) -> Tensor:
+        sizes = [2 * state.shape[1], state.shape[1]]
+        (gates, news), (state_gates, echo) = inputs.split(sizes, 1), self.from_state(state).split(sizes, 1)
+        reset, keep = (gates + state_gates).sigmoid().chunk(2, 1)
+        return torch.addcmul(news, reset, echo).tanh().lerp(state, keep)

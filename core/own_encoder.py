@@ -1,0 +1,64 @@
+"""A user's `torch.nn.Module` as the encoder."""
+
+import copy
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from mentee.core import own_code
+from mentee.core.batches import Inputs
+from mentee.core.errors import MenteeError, nearest
+from mentee.core.layers import as_channels
+from mentee.core.settings import NetworkSettings
+from mentee.core.spaces import VECTOR, Spaces, label
+
+_PROBES = 2
+
+
+class OwnEncoder(nn.Module):
+    """Gives it the observation's parts in their own shapes: one tensor, or a dictionary of them if they are nested."""
+
+    def __init__(self, spaces: Spaces, network: NetworkSettings) -> None:
+        super().__init__()
+        self._spaces, name = spaces, network.encoder
+        if ":" not in name and not own_code.is_unlisted(name):
+            hint = nearest(name, ("plain", "impala")) or " Write plain, impala, or module:Class for your own."
+            raise MenteeError(f"network.encoder: there is no {name}.{hint}")
+        maker = own_code.find(name, "network.encoder", nn.Module, functions=True)
+        empty = spaces.empty_observations(_PROBES, spaces.stack)
+        probe = self._parts({key: torch.from_numpy(array).float() for key, array in empty.items()})
+        shapes = _unwrapped({key: tuple(part.shape[1:]) for key, part in probe.items()})
+        try:
+            self.module = copy.deepcopy(maker) if isinstance(maker, nn.Module) else maker(shapes, **network.kwargs)
+            with torch.no_grad():
+                features = self.module.eval()(_unwrapped(probe))
+        except Exception as error:
+            raise MenteeError(
+                f"network.encoder: {name} fails on observations of shape {shapes}: {type(error).__name__}: {error}"
+            ) from error
+        if not isinstance(features, Tensor) or features.shape[:1] != (_PROBES,):
+            raise MenteeError(f"network.encoder: {name} should return one tensor, with a row for each observation.")
+        self.width = features[0].numel()
+
+    def train(self, mode: bool = True) -> Self:
+        """Dropout and batch statistics would make the learner's policy differ from the one that acted."""
+        return super().train(False)
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        return self.module(_unwrapped(self._parts(inputs))).reshape(-1, self.width)
+
+    def _parts(self, inputs: Inputs) -> Inputs:
+        spaces = self._spaces
+        parts = {label(image): as_channels(inputs[image.name]).permute(0, 3, 1, 2) for image in spaces.images}
+        if spaces.vector_parts:
+            columns = inputs[VECTOR].split([part.width for part in spaces.vector_parts], dim=-1)
+            stack = [spaces.stack] * (spaces.stack > 1)
+            for part, numbers in zip(spaces.vector_parts, columns, strict=True):
+                parts[label(part)] = numbers.reshape(-1, *stack, *part.shape)
+        # Copies in the usual layout, since the user's code may view them, or write into them.
+        return {key: part.clone(memory_format=torch.contiguous_format) for key, part in parts.items()}
+
+
+def _unwrapped(parts: dict[str, Any]) -> Any:
+    return parts.get("", parts)

@@ -1,0 +1,85 @@
+"""`export`: a trained policy as one ONNX file."""
+
+import logging
+import os
+import warnings
+from contextlib import ExitStack
+from typing import Any
+
+import gymnasium
+import numpy as np
+import torch
+
+from mentee.actors.registry import make_env
+from mentee.core.errors import MenteeError, import_extra
+from mentee.core.files import write_atomically
+from mentee.core.portable import STATE, Portable
+from mentee.core.spaces import Spaces
+from mentee.recipes import users_path
+from mentee.trained import Trained, open_alone
+
+FORMAT_VERSION = 1
+
+
+def export(
+    run: str | os.PathLike[str],
+    file: str | os.PathLike[str],
+    best: bool = False,
+    sampled: bool = False,
+    encoder: Any = None,
+) -> dict[str, str]:
+    """The file takes the most likely action unless it is `sampled`. Returns each input's type and shape, by name."""
+    if (path := users_path(file)).suffix.lower() != ".onnx":
+        raise MenteeError(f"{path}: name a file that ends in .onnx.")
+    import_extra("onnxscript", extra="onnx")
+    trained = open_alone(run, best, encoder)
+    portable = Portable(trained.policy, *_as_in_gymnasium(trained), sampled).eval()
+    inputs = portable.example_inputs(rows=2)
+    model = _traced(portable, inputs)
+    # The tracer's notes hold the paths of this machine's source files.
+    for part in (*model.graph.node, *model.graph.value_info, *model.graph.input, *model.graph.output, model.graph):
+        del part.metadata_props[:]
+    model.metadata_props.add(key="mentee_format_version", value=str(FORMAT_VERSION))
+    model.metadata_props.add(key="env", value=trained.config.env.id)
+    write_atomically(path, model.SerializeToString())
+    return {name: f"{row.numpy().dtype}{['batch', *row.shape[1:]]}".replace("'", "") for name, row in inputs.items()}
+
+
+def _as_in_gymnasium(trained: Trained) -> tuple[Spaces, np.ndarray | None]:
+    """Mentee steps Atari and ViZDoom itself. The file is for their Gymnasium environments' screens and actions."""
+    spaces, settings = trained.spaces, trained.config.env
+    if all(image.native_shape for image in spaces.images):
+        return spaces, None
+    with make_env(settings) as env:
+        screen, translation = env.observation_space, None
+    if isinstance(screen, gymnasium.spaces.Dict):
+        from mentee.actors.doom import gymnasium_actions
+
+        screen, translation = screen["screen"], np.array(gymnasium_actions(settings))
+    shape = screen.shape if len(screen.shape or ()) > 1 else None
+    if not shape:
+        raise MenteeError(f"Gymnasium's {settings.id} does not observe the screen, which this policy reads.")
+    image = spaces.images[0].model_copy(update={"native_shape": shape})
+    return spaces.model_copy(update={"images": (image,)}), translation
+
+
+def _traced(portable: Portable, inputs: dict[str, torch.Tensor]) -> Any:
+    with ExitStack() as quiet:
+        # The exporter warns about its own insides, and about libraries that it has no need of here.
+        quiet.enter_context(warnings.catch_warnings(action="ignore"))
+        quiet.callback(logging.disable, logging.root.manager.disable)
+        logging.disable(logging.WARNING)
+        batch = torch.export.Dim("batch")
+        try:
+            program = torch.onnx.export(
+                portable,
+                kwargs={"inputs": inputs},
+                input_names=list(inputs),
+                output_names=["action", "next_state"][: 1 + (STATE in inputs)],
+                dynamic_shapes={"inputs": {name: {0: batch} for name in inputs}},
+                verbose=False,
+            )
+        except torch.onnx.OnnxExporterError as error:
+            raise MenteeError(f"ONNX cannot express this network: {str(error.__cause__ or error)[:1000]}") from None
+    assert program
+    return program.model_proto

@@ -1,0 +1,44 @@
+"""`network.weights`: starting from what another run has learnt."""
+
+from mentee.config import as_saved
+from mentee.core.errors import MenteeError
+from mentee.core.policy import Blueprint, Policy
+from mentee.core.spaces import Arrays
+from mentee.learner.checkpoint import POLICY
+from mentee.recipes import Tree, merge
+from mentee.run_folder import RunFolder
+
+# The settings on which the meaning of a policy's weights depends.
+POLICY_SETTINGS = {
+    *("encoder", "kwargs", "convolutions", "channels", "hidden", "memory"),
+    *("activation", "bias", "normalise", "centre", "blank"),
+}
+
+
+def with_inherited_network(recipe: Tree, overrides: Tree) -> Tree:
+    match merge(recipe, overrides):
+        case {"network": {"weights": str(run)}}:
+            network = as_saved(RunFolder(run).read_config()).network
+            given = {key: value for key, value in recipe.items() if value is not None}
+            return merge({"network": network.model_dump(include=POLICY_SETTINGS)}, given)
+    return recipe
+
+
+def inherited_weights(blueprint: Blueprint) -> Arrays:
+    """All that the other run saved, once it is known that this run's whole policy is there."""
+    if (run := blueprint.network.weights) is None:
+        return {}
+    (folder := RunFolder(run)).read_config()
+    manifest, state = folder.checkpoints.load()
+    for name in ("activation", "blank", "normalise", "centre"):
+        if (theirs := getattr(manifest.blueprint.network, name)) != getattr(blueprint.network, name):
+            raise MenteeError(f"network.weights: {folder.location} has network.{name}={theirs}. Set that here too.")
+    wanted = {POLICY + name: tuple(tensor.shape) for name, tensor in Policy.for_acting(blueprint).state_dict().items()}
+    found = {name: array.shape for name, array in state.items() if name.startswith(POLICY)}
+    for name in sorted(wanted | found):
+        if wanted.get(name) != found.get(name) and not name.startswith(f"{POLICY}value_head"):
+            raise MenteeError(
+                f"network.weights: {folder.location} has another network, or other observations or actions. "
+                f"Its {name} has shape {found.get(name)}, and this run's {wanted.get(name)}."
+            )
+    return state

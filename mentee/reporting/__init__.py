@@ -1,0 +1,1 @@
+"""`mentee report`: several runs on one page."""

@@ -1,0 +1,95 @@
+"""Draws the report: one HTML file that needs no script and no network."""
+
+import io
+import os
+from collections import defaultdict
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import matplotlib
+import numpy as np
+from markupsafe import Markup
+from matplotlib.colors import to_hex
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from mentee.core.errors import MenteeError
+from mentee.core.files import write_atomically
+from mentee.metrics import ACTOR_STAGES, LEARNER_STAGES
+from mentee.recipes import users_path
+from mentee.reporting import statistics
+from mentee.reporting.groups import Group, Run, differing_keys, grouped, read_runs
+
+_SCORES = ("score", "eval/score")
+_OTHERS = ("length", "expert_accuracy", "practice_success", "entropy", "steps_per_second")
+_PALETTE = [to_hex(matplotlib.colormaps["tab20"](index)) for index in (*range(0, 20, 2), *range(1, 20, 2))]
+
+
+def report(*runs: str | os.PathLike[str], output: str | os.PathLike[str] = "report.html") -> Path:
+    """Each of `runs` is a run, or a folder of runs such as a sweep's."""
+    if (path := users_path(output)).suffix.lower() not in (".html", ".htm"):
+        raise MenteeError(f"{path}: name a file that ends in .html.")
+    by_env = defaultdict(list)
+    for run in read_runs(runs):
+        by_env[run.settings.get("env.id")].append(run)
+    template = jinja2.Template(files("mentee.reporting").joinpath("page.html").read_text("utf-8"), autoescape=True)
+    sections = [_section(env, grouped(members)) for env, members in by_env.items()]
+    html = template.render(sections=sections, stages={"Actors": ACTOR_STAGES, "Learner": LEARNER_STAGES})
+    write_atomically(path, html.encode(errors="replace"))
+    return path
+
+
+def _section(env: str | None, groups: list[Group]) -> dict[str, Any]:
+    colours = [_PALETTE[index % len(_PALETTE)] for index in range(len(groups))]
+    own = sorted({key for group in groups for run in group.runs for key in run.columns if key.startswith("info/")})
+    wanted = [(metric, axis) for metric in _SCORES for axis in ("steps", "seconds")]
+    wanted += [(metric, "steps") for metric in (*own, *_OTHERS)]
+    plots = [(metric, axis, _plot(groups, colours, metric, axis)) for metric, axis in wanted]
+    return {
+        "env": env,
+        "groups": [
+            {"group": group, "colour": colour, "final": _finals(group.runs), "shares": _shares(group.runs)}
+            for group, colour in zip(groups, colours, strict=True)
+        ],
+        "plots": [plot for plot in plots if plot[2]],
+        "differences": differing_keys([group.settings for group in groups]),
+    }
+
+
+def _finals(runs: list[Run]) -> dict[str, statistics.Estimate | None]:
+    return {metric: statistics.final(runs, metric) for metric in (*_SCORES, "steps", "seconds")}
+
+
+def _shares(runs: list[Run]) -> dict[str, float]:
+    shares = {}
+    for stage in ACTOR_STAGES + LEARNER_STAGES:
+        means = [values.mean() for _, values in statistics.series(runs, f"time/{stage}", "steps")]
+        shares[stage] = float(np.mean(means or 0))
+    return shares
+
+
+def _plot(groups: list[Group], colours: list[str], metric: str, axis: str) -> Markup | None:
+    """No text of the user's goes into it, so it needs no escaping."""
+    curves = [
+        (colour, statistics.curve(group.runs, metric, axis)) for group, colour in zip(groups, colours, strict=True)
+    ]
+    if not any(curve for _, curve in curves):
+        return None
+    figure = Figure(figsize=(6, 3.4))
+    axes = figure.add_axes((0.12, 0.1, 0.85, 0.86))
+    for colour, curve in curves:
+        if curve:
+            grid, (middle, low, high) = curve
+            axes.plot(grid, middle, color=colour, marker="o" if grid[0] == grid[-1] else "")
+            axes.fill_between(grid, low, high, color=colour, alpha=0.15, linewidth=0)
+    axes.set_xlim(left=0)
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.grid(alpha=0.25)
+    axes.spines[["top", "right"]].set_visible(False)
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        figure.savefig(
+            drawing := io.StringIO(), format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        )
+    return Markup("<svg" + drawing.getvalue().partition("<svg")[2])

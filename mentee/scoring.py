@@ -1,0 +1,35 @@
+"""`evaluate`: a trained policy's score over whole games."""
+
+import os
+from typing import Any
+
+from mentee.actors.catalogue import visible
+from mentee.actors.evaluation import mean_score, play_games
+from mentee.core.errors import MenteeError
+from mentee.recipes import Override, users_path
+from mentee.trained import open_trained
+
+
+def evaluate(
+    run: str | os.PathLike[str],
+    *overrides: Override,
+    episodes: int = 100,
+    best: bool = False,
+    video: str | os.PathLike[str] | None = None,
+) -> dict[str, Any]:
+    """Raw whole-game scores, on seeds that nothing in training uses. A video shows the first of the games."""
+    if episodes < 1:
+        raise MenteeError("--episodes should be at least 1.")
+    config, _, policy, greedy, _ = open_trained(run, overrides, best)
+    games, env, ceiling = [], config.env, config.eval.ceiling
+    if video is not None:
+        from mentee.video import filming
+
+        with filming(users_path(video)) as film:
+            games = play_games(policy, config.model_copy(update={"env": visible(env)}), range(1), greedy, watch=film)
+    if rest := range(len(games), episodes):
+        games += play_games(policy, config, rest, greedy)
+    scores = [game.score for game in games]
+    protocol = {"env": env.id, "mode": "greedy" if greedy else "sampled", "sticky": env.sticky}
+    left_out = {} if ceiling is None else {"over_ceiling": sum(score > ceiling for score in scores)}
+    return {"mean": mean_score(games, ceiling), "scores": scores, **protocol, **left_out}

@@ -1,0 +1,118 @@
+"""`sweep`: a run for each point of a grid, on Ray Tune."""
+
+import json
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from mentee.callbacks import Callback, Stop
+from mentee.cluster.runtime import check_that_it_travels, on_a_cluster, private_ray
+from mentee.config import LIMITS
+from mentee.core.errors import MenteeError
+from mentee.core.settings import Config
+from mentee.display import Display, describe_row
+from mentee.grid import Grid, points, split_grid
+from mentee.metrics import Row
+from mentee.recipes import Override, Recipe
+from mentee.reporting.groups import IN_THE_RUN, comparable, differing_keys
+from mentee.run_folder import RunFolder
+from mentee.training import Result, configure, resume, train
+
+
+class Sweep(NamedTuple):
+    """It stands for its folder wherever one is asked for."""
+
+    path: Path | str
+    runs: dict[str, Result]  # those that have reached a limit, by name
+    unfinished: list[str]  # after a Ctrl-C
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def sweep(
+    recipe: Recipe,
+    *overrides: Override,
+    grid: Grid | None = None,
+    run_dir: str | os.PathLike[str] | None = None,
+    address: str | None = None,
+    parallel: int | None = None,
+    gpus: float = 0,
+    quiet: bool = False,
+) -> Sweep:
+    """The grid's values come in `grid`, or as overrides such as "seed=0,1,2". With the same `run_dir` it goes on."""
+    fixed, written = split_grid(overrides)
+    # Runs side by side use the cores better than actors do, and a thread each leaves the others theirs.
+    fixed = [{"actors.count": 0, "learner.threads": 1}, *fixed]
+    configs = {
+        name: configure(recipe, [*fixed, point]).config for name, point in points({**written, **(grid or {})}).items()
+    }
+    if any(config.actors.count is None or (gpus and config.actors.count) for config in configs.values()):
+        raise MenteeError("In a sweep actors.count must be a number and, with --gpus, 0.")
+    folder, say = RunFolder.named_after(recipe, "sweep") if run_dir is None else RunFolder(run_dir), Display(quiet).say
+    locations = {name: f"{os.fspath(run_dir or folder.path).rstrip('/')}/{name}" for name in configs}
+    with ExitStack() as stack:
+        if not folder.is_remote:
+            stack.enter_context(folder.claimed(new=True))
+            locations = {name: str(folder.path.absolute() / name) for name in configs}
+        outcomes = {name: row for name in configs if (row := _finished(RunFolder(locations[name]), configs[name]))}
+        say(f"Sweeping {len(configs)} runs into {folder.location}, of which {len(outcomes)} have finished before.")
+
+        def note(name: str, outcome: Row) -> None:
+            outcomes[name] = outcome
+            say(f"{len(outcomes)} of {len(configs)}, {name}: {outcome.get('error') or describe_row(outcome)}")
+
+        if left := {name: config for name, config in configs.items() if name not in outcomes}:
+            if not stack.enter_context(on_a_cluster(address, left.values(), say)):
+                stack.enter_context(private_ray(folder.name, folder.path, say))
+            from mentee.cluster.tuning import Room, run_trials
+
+            check_that_it_travels(left.values())
+            cpus = max((config.actors.count or 0) + (config.learner.threads or 1) for config in left.values())
+            jobs = {name: partial(_run_one, config, locations[name]) for name, config in left.items()}
+            run_trials(dict(jobs), Room(cpus, gpus, here=not folder.is_remote), parallel, note)
+    if failed := [name for name, outcome in outcomes.items() if "error" in outcome]:
+        raise MenteeError(
+            f"{len(failed)} of {len(configs)} runs failed, such as {failed[0]}: {outcomes[failed[0]]['error']}"
+        )
+    done = [name for name in configs if outcomes.get(name, {}).get("reason") in LIMITS]
+    runs = {name: Result(RunFolder(locations[name]).location, outcomes[name]) for name in done}
+    return Sweep(folder.location, runs, [name for name in configs if name not in runs])
+
+
+def _finished(folder: RunFolder, config: Config) -> Row | None:
+    """Its summary, if an earlier sweep has taken it to these limits."""
+    if not folder.holds_a_run():
+        return None
+    saved, wanted = comparable(folder.read_config(), folder), comparable(config.model_dump(mode="json"), folder)
+    changed = [key for key in differing_keys([saved, wanted]) if IN_THE_RUN not in saved.get(key, "")]
+    for key in changed:
+        if not key.startswith("stop."):
+            raise MenteeError(
+                f"{folder.location} was trained with {key}={saved.get(key)}, not {wanted.get(key)}. "
+                "Give the same settings again, or another --run-dir."
+            )
+    summary = json.loads(folder.summary.read_text()) if folder.summary.exists() and not changed else {}
+    return summary if summary.get("reason") in LIMITS else None
+
+
+class _Relay(Callback):
+    def __init__(self, tell: Callable[[Row], None]) -> None:
+        self._tell = tell
+
+    def on_metrics(self, row: dict[str, Any]) -> None:
+        try:
+            self._tell(dict(row))
+        except SystemExit:  # Tune's way of ending a trial
+            self._tell = lambda _: None
+            raise Stop from None
+
+
+def _run_one(config: Config, location: str, tell: Callable[[Row], None]) -> Row:
+    options: dict[str, Any] = {"quiet": True, "callbacks": _Relay(tell)}
+    if RunFolder(location).holds_a_run():
+        return resume(location, {"stop": config.stop.model_dump()}, **options).summary
+    return train(config.env.id, config.model_dump(), run_dir=location, **options).summary
