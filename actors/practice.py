@@ -17,15 +17,18 @@ from mentee.core.settings import Config
 from mentee.core.spaces import Arrays
 
 _START_SPACING, _MOST_STARTS = 16, 2000  # in one game
-_LOOK_AHEAD = 40
+# Far enough for the agent to leave out a demonstration's needless round trips. One step is paid for a few at most.
+_LOOK_AHEAD, _LARGEST_GAIN = 256, 16
 # Without progress, practice ends after this many steps: enough to wait for a timed obstacle.
 _PATIENCE = 64
-# Starts share their record of failures within a cell this many times `map.within` wide or, without a map, within
-# the same one of this many parts of their games.
+# Starts share their record of failures within the same one of this many parts of their games and, with a map, within
+# a cell this many times `map.within` wide.
 _CELL_WIDTH, _PARTS = 12, 10
 _FORGETTING = 0.2
 # Added to each failure rate, so that what has been mastered is not forgotten.
 _LEAST_SHARE = 0.05
+# A start counts half where a whole game would have failed this often on its way there.
+_FAILURES_SURVIVED = 5
 
 
 class Start(NamedTuple):
@@ -65,7 +68,10 @@ def survey(config: Config, games: Sequence[tuple[int, LoggedGame]]) -> Iterator[
 
 
 class Coach:
-    """Begins the episodes of one actor's slots. Practice starts most often where it has lately failed."""
+    """Begins the episodes of one actor's slots. Practice starts most often where it has lately failed.
+
+    With a map it favours those of them that a whole game would reach, since mastering a later place gains no point yet.
+    """
 
     def __init__(self, config: Config, tracks: Sequence[Track]) -> None:
         self.settings, self.map = config.expert, Map(config.map) if config.map else None
@@ -74,9 +80,12 @@ class Coach:
         for track in tracks:
             for start in track.starts:
                 place, part = track.places[start.position], _PARTS * start.position // len(track.places)
-                key = self.map.cell(place, _CELL_WIDTH * (config.map.within or 0.1)) if self.map else part
-                groups[key].append((track, start))
-        self._groups = list(groups.values())
+                cell = self.map.cell(place, _CELL_WIDTH * (config.map.within or 0.1)) if self.map else ()
+                groups[part, cell].append((track, start))
+        self._groups = sorted(groups.values(), key=lambda group: np.mean([start.position for _, start in group]))
+        sizes = np.array([len(group) for group in self._groups])
+        # How many stretches of one game each group stands for.
+        self._stretches = sizes / sizes.sum() * np.mean([len(track.places) for track in tracks]) / config.expert.stretch
         self._failure_rates = np.ones(len(groups))
         self._results: list[bool] = []
 
@@ -86,6 +95,8 @@ class Coach:
         if not self._groups or math.floor((slot + 1) * share) == math.floor(slot * share):
             return emulator.reset(seed), Attempt(self, emulator, self._tracks[int(rng.integers(len(self._tracks)))])
         weights = self._failure_rates + _LEAST_SHARE
+        if self.map:
+            weights /= 1 + (np.cumsum(self._failure_rates * self._stretches) / _FAILURES_SURVIVED) ** 2
         group = int(rng.choice(len(weights), p=weights / weights.sum()))
         track, start = self._groups[group][rng.integers(len(self._groups[group]))]
         start.moment.enter(emulator, seed)
@@ -144,10 +155,11 @@ class Attempt:
             self._position, self._idle = self._position + gain, 0
         # A demonstration may die on purpose, as a short cut.
         died = bool(self.is_practice and place[DEAD] and not len(reached))
-        step = step._replace(
-            reward=step.reward + gain * self._coach.settings.progress, terminated=step.terminated or died
-        )
-        return step, self._position >= self._finish, self._idle >= _PATIENCE
+        # Were straying only a cut, it would be worth whatever the critic imagines of states that it hardly knows.
+        stalled = self.is_practice and self._idle >= _PATIENCE
+        reward = step.reward + min(gain, _LARGEST_GAIN) * self._coach.settings.progress
+        step = step._replace(reward=reward, terminated=step.terminated or died or stalled)
+        return step, self._position >= self._finish, stalled
 
     def _by_score(self, step: Step) -> tuple[Step, bool, bool]:
         """Without a map, practice plays to the end, and passes if it has scored as much as the demonstration."""

@@ -23,11 +23,11 @@ algo:
 expert:
   demos: explore
   episodes: 14
-  cloning: 8000
-  batch: 128
+  cloning: 12000
+  batch: 64
   weight: 0.1
   starts: 0.875
-  progress: 10
+  progress: 50
 eval:
   ceiling: 100000
 stop:
