@@ -54,6 +54,9 @@ def resolve(recipe: Tree, overrides: Tree) -> Resolved:
         defaults["stop"] = {"steps": 10_000_000 if spaces.images else 1_000_000, "score": solved_score}
     tree = merge(defaults, given, {"env": env.model_dump(exclude={"count"})})
     config = _with_absolute_paths(validate(tree))
+    # Rates that go with this one, such as ACKTR's first, are set against the peak of its schedule.
+    rate = max(config.values_of("algo", "rate")) or config.algo.rate
+    config = config.model_copy(update={"algo": config.algo.model_copy(update={"rate": rate})})
     spaces = spaces.model_copy(update={"memory": config.network.memory})
     _check_as_a_whole(config, spaces)
     return Resolved(config, algorithm.blueprint(config, spaces))

@@ -177,3 +177,46 @@ def test_cold_steps_are_clipped_sgd_with_momentum():
         nn.utils.clip_grad_norm_(theirs.parameters(), 0.5)
         sgd.step()
     assert_close(parameters_to_vector(ours.parameters()), parameters_to_vector(theirs.parameters()))
+
+
+def test_other_layers_get_the_fishers_diagonal_and_share_the_trust_region(float64):
+    torch.manual_seed(0)
+    network, states = nn.Sequential(nn.LayerNorm(3), nn.Linear(3, 2)), torch.randn(4, 3)
+    kfac = kfac_for(network, cold_updates=3000)
+    for _ in range(3000):
+        kfac.prepare()
+        kfac.observe(lambda: (network(states) * torch.randn(4, 2)).sum(), 4)
+    dense, *diagonals = kfac.blocks
+    for block in diagonals:
+        exact = jacobian(network(states).flatten(), block.weights).square().sum(0) / 4
+        assert_close(block.squares, exact, rtol=0.1, atol=0)
+    kfac.prepare()
+    gradients = [1000 * torch.randn_like(weight) for weight in kfac.weights]
+    steps = [RATE * direction for direction in kfac.natural_gradients(gradients)]
+    length = as_vector(steps[:2]) @ (kronecker(dense) + DAMPING * torch.eye(8)) @ as_vector(steps[:2])
+    length += sum(
+        (step.square() * (block.squares + DAMPING)).sum() for block, step in zip(diagonals, steps[2:], strict=True)
+    )
+    assert length.item() == pytest.approx(KL_CLIP)
+
+
+def test_a_layer_used_on_tokens_or_twice_is_treated_as_a_convolution(float64):
+    dense, convolution, tokens, noise = nn.Linear(3, 2), nn.Conv2d(3, 2, 1), torch.randn(5, 4, 3), torch.randn(5, 4, 2)
+    on_tokens, twice, convolving = kfac_for(dense), kfac_for(dense), kfac_for(convolution)
+    on_tokens.observe(lambda: (dense(tokens) * noise).sum(), 5)
+    twice.observe(lambda: (torch.cat([dense(half) for half in tokens.chunk(2, 1)], 1) * noise).sum(), 5)
+    convolving.observe(lambda: (convolution(tokens.mT[..., None]) * noise.mT[..., None]).sum(), 5)
+    for kfac in (on_tokens, twice):
+        assert_close(kronecker(kfac.blocks[0]), kronecker(convolving.blocks[0]))
+
+
+def test_every_weight_that_trains_is_in_one_block():
+    tied = nn.Linear(4, 4)
+    layers = [nn.Conv2d(4, 4, 3, groups=2), nn.Conv2d(4, 4, 3, padding="same"), nn.MultiheadAttention(4, 2), tied]
+    network = nn.ModuleList([*layers, nn.Linear(4, 4), nn.Embedding(4, 4), nn.Linear(4, 4).requires_grad_(False)])
+    network[5].weight = tied.weight
+    kfac = kfac_for(network)
+    assert sorted(map(id, kfac.weights)) == sorted(
+        id(weight) for weight in network.parameters() if weight.requires_grad
+    )
+    assert [hasattr(block, "inputs") for block in kfac.blocks].count(True) == 1

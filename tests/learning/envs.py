@@ -2,7 +2,7 @@
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 
 class Steer(gymnasium.Env):
@@ -45,3 +45,69 @@ class Lock(gymnasium.Env):
 
 gymnasium.register("Steer-v0", Steer, max_episode_steps=20)
 gymnasium.register("CodeLock-v0", Lock)
+
+
+class Recall(gymnasium.Env):
+    """Shows one of two signs, and then nothing. Only the last action counts, and must name it. Chance gets 0.5."""
+
+    observation_space = Box(-1, 1, (2,))
+    action_space = Discrete(2)
+    LENGTH = 6
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._sign, self._steps = self.np_random.integers(2), 0
+        return np.float32([2 * self._sign - 1, 0]), {}
+
+    def step(self, action):
+        self._steps += 1
+        over = self._steps == self.LENGTH
+        return np.float32([0, self._steps == self.LENGTH - 1]), float(over and action == self._sign), over, False, {}
+
+
+class Doors(gymnasium.Env):
+    """A few of 12 doors are open, and the highest pays. It shows them only in its mask, and raises for a shut one."""
+
+    action_space = Discrete(12)
+
+    def __init__(self, through="info"):
+        self._through, self.observation_space = through, Box(0, 1, (1,))
+        if through == "observation":
+            self.observation_space = Dict(nothing=self.observation_space, action_mask=MultiBinary(12))
+        if through == "method":
+            self.action_masks = lambda: self._open
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._steps = 0
+        return self._observe()
+
+    def step(self, action):
+        assert self._open[action], "that door is shut"
+        reward, self._steps = float(action == np.flatnonzero(self._open)[-1]), self._steps + 1
+        observation, info = self._observe()
+        return observation, reward / 5, self._steps == 5, False, info
+
+    def _observe(self):
+        self._open, nothing = np.int8(self.np_random.permutation(12) < 4), np.zeros(1, np.float32)
+        if self._through == "observation":
+            return {"nothing": nothing, "action_mask": self._open}, {}
+        return nothing, {"action_mask": self._open} if self._through == "info" else {}
+
+
+class Dials(gymnasium.Env):
+    """Pays the share of the action's parts that copy the observation's."""
+
+    def __init__(self, binary=False):
+        self.action_space = MultiBinary((2, 2)) if binary else MultiDiscrete([2, 5, 3], start=[1, -2, 0])
+        self._counts, self._starts = ([2] * 4, [0] * 4) if binary else ([2, 5, 3], [1, -2, 0])
+        self.observation_space = Tuple(map(lambda n, start: Discrete(n, start=start), self._counts, self._starts))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._wanted = self.np_random.integers(self._counts) + self._starts
+        return tuple(self._wanted), {}
+
+    def step(self, action):
+        assert action in self.action_space
+        return tuple(self._wanted), float(np.mean(action.ravel() == self._wanted)), True, False, {}

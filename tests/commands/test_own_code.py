@@ -1,0 +1,180 @@
+"""Environments, wrappers and encoders of the user's own, by name and from Python."""
+
+import json
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+
+import mentee
+from mentee import MenteeError
+from mentee.core import own_code
+from mentee.demos.converting import inspect
+from mentee.demos.making import generate_from_run
+from mentee.run_folder import RunFolder
+from mentee.trained import open_trained
+from tests.commands.runs import resume, state, train
+from tests.encoders import Mixed
+from tests.envs import Countdown
+
+NOTEBOOK = """
+import threading, gymnasium, torch, mentee
+from tests.envs import Countdown
+
+class Scaled(gymnasium.RewardWrapper):
+    def reward(self, reward):
+        return factor * reward
+
+class Encoder(torch.nn.Linear):
+    def __init__(self, shape):
+        super().__init__(shape[0], 3)
+
+factor, lock = 2, threading.Lock()
+settings = {"actors.count": 1, "env.count": 2, "stop.steps": 64, "network.encoder": Encoder, "env.wrappers": Scaled}
+gymnasium.register("Mine-v0", Countdown, kwargs={"lengths": [5]})
+import ray
+ray.init("local", num_cpus=2, include_dashboard=False)
+for env in (lambda: Countdown([4]), "Mine-v0"):
+    run = mentee.train(env, settings, quiet=True)
+    print(run.summary["score"], mentee.evaluate(run, episodes=1)["mean"], mentee.load(run).act([0, 0]) in (0, 1))
+try:
+    mentee.train(lambda: lock and Countdown(), settings)
+except mentee.MenteeError as error:
+    print(error)
+"""
+
+
+def test_what_a_notebook_defines_reaches_rays_processes():
+    lines = subprocess.check_output([sys.executable, "-c", NOTEBOOK], text=True).splitlines()
+    assert lines[:2] == ["8.0 8.0 True", "10.0 10.0 True"]
+    assert lines[2].startswith("Ray cannot send your environment")
+
+
+def test_each_run_keeps_its_own_lambda_and_a_new_program_gives_it_again(monkeypatch):
+    runs = [train(lambda n=n: Countdown([n]), "ppo", run_dir=f"run-{n}") for n in (2, 7)]
+    assert [mentee.evaluate(run, episodes=1)["mean"] for run in runs] == [2, 7]
+    monkeypatch.setattr(own_code, "given", {})
+    assert mentee.load(runs[0]).act([0, 0]) in (0, 1)
+    with pytest.raises(MenteeError, match=r"lambda@\w+ was given from Python, and this program lacks it"):
+        mentee.evaluate(runs[0])
+    assert resume(runs[0], {"env.id": lambda: Countdown([2])}, batches=3).summary["score"] == 2
+
+
+def test_a_function_in_a_file_is_found_again_by_the_command(cli):
+    Path("maker.py").write_text("from tests.envs import Countdown\n\ndef make(n):\n    return Countdown([n])\n")
+    cli("train", "maker:make", "env.kwargs.n=4", "actors.count=0", "stop.steps=1", "--run-dir", "run")
+    assert mentee.evaluate("run", "env.kwargs.n=6", episodes=1)["mean"] == 6
+
+
+def test_wrappers_apply_in_order_with_their_kwargs():
+    clip = {"name": "ClipReward", "kwargs": {"max_reward": 0.25}}
+    wrappers = [clip, lambda env: gymnasium.wrappers.TransformReward(env, lambda reward: 10 * reward)]
+    assert train("tests.envs:Countdown-v0", "ppo", {"env.wrappers": wrappers}).summary["score"] == 7.5
+
+
+def test_an_installed_package_is_asked_to_register_its_ids(tmp_path, monkeypatch):
+    (info := tmp_path / "mazes-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: mazes\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[gymnasium.envs]\n__root__ = mazes:register\n")
+    (tmp_path / "mazes.py").write_text(
+        "import gymnasium\ndef register():\n    gymnasium.register('Maze-v3', 'tests.envs:Countdown')"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    assert train("Maze-v3", "ppo").summary["score"] == 3
+
+
+def test_an_encoder_gets_the_parts_in_their_own_shapes():
+    run = train("tests.envs:Nested-v0", "ppo", "network.encoder=tests.encoders:Flatten", "env.frame_stack=2")
+    shapes = mentee.load(run)._policy.encoder.own.module.shapes
+    assert shapes == {"camera": (6, 40, 40), "parts/0": (2, 2, 2), "parts/1": (2, 3)}
+
+
+def test_a_module_is_copied_and_its_frozen_part_stays(monkeypatch):
+    module = Mixed((4,))
+    before = {name: tensor.clone() for name, tensor in module.state_dict().items()}
+    saved = state(run := train("CartPole-v1", "acktr", {"network.encoder": module}))
+    changed = {
+        name.partition(".")[0]
+        for name in before
+        if (saved[f"policy.encoder.own.module.{name}"] != before[name].numpy()).any()
+    }
+    assert changed == {"positions", "lift", "twice", "norm", "batch_norm"}
+    torch.testing.assert_close(module.state_dict(), before)
+    monkeypatch.setattr(own_code, "given", {})
+    with pytest.raises(MenteeError, match=r"Give it again as network\.encoder"):
+        mentee.load(run)
+    with pytest.raises(MenteeError, match="Has the encoder's code changed"):
+        mentee.load(run, encoder=Mixed((4,), width=3))
+    assert len({mentee.load(run, greedy=True, encoder=Mixed).act(np.ones(4)) for _ in range(20)}) == 1
+
+
+def test_a_masked_policy_asks_for_its_mask_and_its_games_are_demonstrations():
+    agent = mentee.load(run := train("Taxi-v4", "ppo", "env.max_steps=9"))
+    assert {agent.act(7, mask=[0, 1, 0, 0, 1, 0]) for _ in range(50)} == {1, 4}
+    with pytest.raises(MenteeError, match="trained with action masks"):
+        agent.act(7)
+    generate_from_run(open_trained(run, []), Path("games.json"), None)
+    log = json.loads(Path("games.json").read_text())
+    # Into a wall, twice, wherever the taxi starts.
+    log["games"] = [{"seed": 0, "score": -6, "actions": [0] * 6}]
+    Path("games.json").write_text(json.dumps(log))
+    assert (
+        train("Taxi-v4", "ppo", "expert.demos=games.json", "expert.smoothing=0.1", run_dir="taught").summary[
+            "expert_loss"
+        ]
+        < 2
+    )
+
+
+@pytest.mark.parametrize("file", ["games.json", "games.npz", "games-v0"])
+def test_games_with_several_action_parts_are_demonstrations(file):
+    dials = "tests.learning.envs:Dials"
+    log = generate_from_run(open_trained(train(dials, "ppo"), []), Path(file), None)
+    assert inspect(Path(file), dials)["scores"] == pytest.approx([game.score for game in log.games])
+    taught = train(dials, "bc", f"expert.demos={file}", "algo.rate=0.05", run_dir="taught", batches=30)
+    assert taught.summary["expert_loss"] < 2
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ({"env.id": "os:getcwd"}, "os:getcwd is not a subclass of Env, or a function of your own"),
+        ({"env.id": "yaml:safe_dump"}, "yaml:safe_dump is not a subclass of Env"),
+        ({"env.wrappers": "subprocess:Popen"}, "is not a subclass of Wrapper"),
+        ({"env.wrappers": "ClipRewards"}, "Did you mean ClipReward?"),
+        ({"env.wrappers": "ClipAction"}, "ClipAction does not fit CartPole-v1"),
+        ({"env.id": "ALE/Pong-v5", "env.wrappers": "ClipReward"}, "env.wrappers does not apply"),
+        ({"env.id": "Pendulum-v1", "env.masks": True}, "env.masks needs discrete actions"),
+        ({"network.encoder": "os:system"}, "is not a subclass of Module"),
+        ({"network.encoder": "impalla"}, "Did you mean impala?"),
+        ({"network.encoder": "impala"}, "CartPole-v1 has none"),
+        ({"network.encoder": torch.nn.Linear(3, 3)}, r"fails on observations of shape \(4,\)"),
+        ({"network.encoder": torch.nn.Flatten(0)}, "a row for each observation"),
+        ({"network.encoder": Mixed, "network.kwargs.width": threading.Lock()}, "cannot be saved"),
+        ({"network.memory": 8, "algo.name": "sac"}, r"sac cannot .*network\.memory.* a2c, acktr, ppo, impala, pcl"),
+    ],
+)
+def test_what_does_not_fit_is_refused_by_name(setting, message):
+    with pytest.raises(MenteeError, match=message):
+        mentee.train("CartPole-v1", setting, run_dir="run")
+
+
+def test_no_file_names_the_code_that_runs():
+    log = {
+        "env": {"id": "CartPole-v1", "wrappers": ["this:Wrapper"]},
+        "games": [{"seed": 0, "score": 1, "actions": [0]}],
+    }
+    Path("games.json").write_text(json.dumps({"format": "mentee-action-log"} | log))
+    with pytest.raises(MenteeError, match=r"env\.wrappers ask for code"):
+        inspect(Path("games.json"), None)
+    checkpoints = RunFolder(run := train("CartPole-v1", "ppo")).checkpoints
+    manifest, arrays = checkpoints.load()
+    network = manifest.blueprint.network.model_copy(update={"encoder": "this:Encoder"})
+    checkpoints.save(manifest.blueprint.model_copy(update={"network": network}), manifest.progress, arrays, [], 1)
+    assert mentee.load(run).act(np.zeros(4)) in (0, 1)
+    assert "this" not in sys.modules

@@ -1,0 +1,95 @@
+"""The report, from folders that are written here."""
+
+import json
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.stats
+import yaml
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import mentee
+from mentee import MenteeError
+from mentee.reporting import statistics
+from mentee.reporting.groups import grouped, read_runs
+
+HOSTILE = "<img src=x onerror=alert(1)> & $x^$ {{ 7 }}"
+
+
+def write_run(folder, scores, seed=0, **algo):
+    Path(folder).mkdir(parents=True)
+    config = {"seed": seed, "env": {"id": "Maze-v0"}, "algo": {"name": "ppo"} | algo}
+    Path(folder, "config.yaml").write_text(yaml.safe_dump(config))
+    rows = [
+        {"steps": 100 * at, "seconds": at, "score": score, f"info/{HOSTILE}": 1, "time/update": 0.25}
+        for at, score in enumerate(scores, 1)
+    ]
+    Path(folder, "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows) + '{"steps": 1')
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.texts, self.links = [], [], []
+        self.feed(Path(path).read_text())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.links += [value for name, value in attributes if name.endswith(("href", "src")) and value[0] != "#"]
+
+    def handle_data(self, text):
+        self.texts.append(text.strip())
+
+
+@settings(max_examples=30, derandomize=True, database=None)
+@given(st.lists(st.floats(-1e6, 1e6), min_size=1, max_size=20))
+def test_the_interquartile_mean_is_scipys(values):
+    assert statistics.interquartile_mean(np.array(values)) == pytest.approx(
+        scipy.stats.trim_mean(values, 0.25), abs=1e-6
+    )
+
+
+def test_the_interval_is_scipys():
+    values = np.random.default_rng(1).standard_normal(16)
+    theirs = scipy.stats.bootstrap(
+        [values], lambda x, axis: scipy.stats.trim_mean(x, 0.25, axis), method="percentile", rng=0
+    )
+    np.testing.assert_allclose(np.ravel(statistics.estimate(values[None])[1:]), theirs.confidence_interval, atol=0.06)
+
+
+def test_seeds_are_grouped_and_a_run_that_has_ended_keeps_its_last_score():
+    for seed, scores in enumerate([[None, 10], [0, 2, 4], [0, 6, 8], [0, 1000, 1000]]):
+        write_run(f"sweep/a{seed}", scores, seed, rate=1, clip=1)
+    write_run("sweep/b", range(10_001), rate=2, clip=2)
+    slow, fast = grouped(read_runs(["sweep", "sweep/b"]))
+    assert [(group.label, len(group.runs)) for group in (slow, fast)] == [("algo.clip=1", 4), ("algo.clip=2", 1)]
+    grid, estimate = statistics.curve(slow.runs, "score", "steps")
+    assert (grid[0], estimate.middle[0], grid[-1], estimate.middle[-1]) == (200, 8, 300, 9)
+    assert statistics.final(fast.runs, "score").middle == 10_000
+
+
+def test_the_page_stands_alone_and_users_text_stays_text(cli):
+    write_run(HOSTILE, [1, 2], note=HOSTILE)
+    write_run("other", [3, 1234.5], note="plain")
+    write_run("just started", [], note="plain", seed=1)
+    assert cli("report", HOSTILE, "other", "just started").stdout == "Wrote report.html.\n"
+    page = Page("report.html")
+    assert (page.links, {"img", "script"} & set(page.tags), page.tags.count("svg")) == ([], set(), 3)
+    assert {HOSTILE, f"algo.note={HOSTILE}", f"info/{HOSTILE} by steps", "score by seconds", "1,234.50", "25%"} <= set(
+        page.texts
+    )
+
+
+def test_what_is_not_a_run_is_named():
+    write_run("run", [1])
+    Path("run/metrics.jsonl").write_text("not json\n")
+    for runs, output, message in [
+        (["absent"], "report.html", "absent is neither a run's folder nor a folder of runs"),
+        (["run"], "report.html", "run are damaged"),
+        (["run"], "run/config.yaml", r"ends in \.html"),
+    ]:
+        with pytest.raises(MenteeError, match=message):
+            mentee.report(*runs, output=output)
