@@ -29,6 +29,11 @@ def name_of(thing: Any) -> Any:
     return name
 
 
+def receive(copies: dict[str, Any]) -> None:
+    """What is unlisted is known by its identity, so a copy never takes the place of the original."""
+    given.update({name: copy for name, copy in copies.items() if name not in given or not is_unlisted(name)})
+
+
 def is_unlisted(name: str) -> bool:
     return _UNLISTED in name
 

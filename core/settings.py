@@ -58,7 +58,7 @@ class _NamingCode(Section):
         return super().__getstate__() | {"given": given}
 
     def __setstate__(self, state: dict[Any, Any]) -> None:
-        own_code.given.update(state["given"])
+        own_code.receive(state["given"])
         super().__setstate__(state)
 
 

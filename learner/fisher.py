@@ -70,7 +70,11 @@ class Block(nn.Module):
 
 
 class DiagonalBlock(nn.Module):
-    """Any other weight's Fisher, as its diagonal."""
+    """For any other weight, a diagonal that bounds its Fisher from above.
+
+    The Fisher's own diagonal, s², would miss that the entries act together, and take steps far outside the trust
+    region. By Cauchy and Schwarz, uᵀFu ≤ Σs · Σsu², however they are correlated.
+    """
 
     squares: Tensor
 
@@ -90,7 +94,8 @@ class DiagonalBlock(nn.Module):
         return [matrix]
 
     def precondition(self, gradient: Tensor, damping: float) -> Tensor:
-        return gradient / (self.squares + damping)
+        deviations = self.squares.sqrt()
+        return gradient / (deviations * deviations.sum() + damping)
 
 
 def factored_layers(network: nn.Module) -> list[nn.Linear | nn.Conv2d]:

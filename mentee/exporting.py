@@ -33,9 +33,12 @@ def export(
         raise MenteeError(f"{path}: name a file that ends in .onnx.")
     import_extra("onnxscript", extra="onnx")
     trained = open_alone(run, best, encoder)
-    portable = Portable(trained.policy, *_as_in_gymnasium(trained), sampled).eval()
-    inputs = portable.example_inputs(rows=2)
-    model = _traced(portable, inputs)
+    spaces, doom_actions = _as_in_gymnasium(trained)
+    portable = Portable(trained.policy, spaces, doom_actions, sampled).eval()
+    examples = portable.example_inputs(rows=2)
+    renamed = {} if doom_actions is None else {"observation": "observation/screen"}
+    inputs = {renamed.get(name, name): example for name, example in examples.items()}
+    model = _traced(portable, examples, list(inputs))
     # The tracer's notes hold the paths of this machine's source files.
     for part in (*model.graph.node, *model.graph.value_info, *model.graph.input, *model.graph.output, model.graph):
         del part.metadata_props[:]
@@ -63,7 +66,7 @@ def _as_in_gymnasium(trained: Trained) -> tuple[Spaces, np.ndarray | None]:
     return spaces.model_copy(update={"images": (image,)}), translation
 
 
-def _traced(portable: Portable, inputs: dict[str, torch.Tensor]) -> Any:
+def _traced(portable: Portable, inputs: dict[str, torch.Tensor], names: list[str]) -> Any:
     with ExitStack() as quiet:
         # The exporter warns about its own insides, and about libraries that it has no need of here.
         quiet.enter_context(warnings.catch_warnings(action="ignore"))
@@ -74,7 +77,7 @@ def _traced(portable: Portable, inputs: dict[str, torch.Tensor]) -> Any:
             program = torch.onnx.export(
                 portable,
                 kwargs={"inputs": inputs},
-                input_names=list(inputs),
+                input_names=names,
                 output_names=["action", "next_state"][: 1 + (STATE in inputs)],
                 dynamic_shapes={"inputs": {name: {0: batch} for name in inputs}},
                 verbose=False,

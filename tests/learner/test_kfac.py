@@ -179,7 +179,7 @@ def test_cold_steps_are_clipped_sgd_with_momentum():
     assert_close(parameters_to_vector(ours.parameters()), parameters_to_vector(theirs.parameters()))
 
 
-def test_other_layers_get_the_fishers_diagonal_and_share_the_trust_region(float64):
+def test_other_layers_get_a_diagonal_above_their_fisher_and_share_the_trust_region(float64):
     torch.manual_seed(0)
     network, states = nn.Sequential(nn.LayerNorm(3), nn.Linear(3, 2)), torch.randn(4, 3)
     kfac = kfac_for(network, cold_updates=3000)
@@ -194,9 +194,11 @@ def test_other_layers_get_the_fishers_diagonal_and_share_the_trust_region(float6
     gradients = [1000 * torch.randn_like(weight) for weight in kfac.weights]
     steps = [RATE * direction for direction in kfac.natural_gradients(gradients)]
     length = as_vector(steps[:2]) @ (kronecker(dense) + DAMPING * torch.eye(8)) @ as_vector(steps[:2])
-    length += sum(
-        (step.square() * (block.squares + DAMPING)).sum() for block, step in zip(diagonals, steps[2:], strict=True)
-    )
+    for block, step in zip(diagonals, steps[2:], strict=True):
+        bound = (block.squares.outer(block.squares).sqrt().sum(1) + DAMPING).diag()
+        rows = jacobian(network(states).flatten(), block.weights)
+        assert torch.linalg.eigvalsh(bound - rows.T @ rows / 4).min() > 0
+        length += step @ bound @ step
     assert length.item() == pytest.approx(KL_CLIP)
 
 
