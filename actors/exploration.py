@@ -1,5 +1,6 @@
 """Finds a game from nothing, as Go-Explore does (Ecoffet et al.): return to a known cell, and wander on from there."""
 
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from itertools import count
@@ -24,6 +25,8 @@ Merit = tuple[float, int]  # the score, and then fewer steps
 
 _WANDER_STEPS = 30
 _REPEAT_CHANCE = 0.8
+# The quickest way to a cell always meets a timed obstacle at the same moment, so some wanders wait first.
+_WAIT_CHANCE, _LONGEST_WAIT = 0.3, 32
 _WANDERS_PER_CHOICE = 8
 # A job is lent this many cells, and reports back after this many wanders.
 _CELLS_LENT, _WANDERS_PER_JOB = 256, 512
@@ -32,9 +35,9 @@ _REPORT_SECONDS = 30
 
 
 class _Archive:
-    """The best way known to each cell, and how often it has been wandered from since."""
+    """The best way known to each cell, and how many wanders have begun in it or crossed it since."""
 
-    def __init__(self, moments: dict[Cell, Moment], visits: dict[Cell, int]) -> None:
+    def __init__(self, moments: dict[Cell, Moment], visits: Counter[Cell]) -> None:
         self.moments, self.visits = moments, visits
 
     def offer(self, cell: Cell, moment: Moment) -> None:
@@ -45,17 +48,17 @@ class _Archive:
             self.moments[cell] = moment
 
     def choose(self, count: int, rng: np.random.Generator) -> list[Cell]:
-        """Mostly cells that are little tried, and far along in score."""
+        """Mostly cells that are seldom reached, which lie at the edge of what is known, and far along in score."""
         cells = list(self.moments)
         scores = np.array([moment.score for moment in self.moments.values()])
         ranks = np.unique(-scores, return_inverse=True)[1]
-        weights = 1 / ((1 + np.array([self.visits[cell] for cell in cells])) ** 2 * (1 + ranks))
+        weights = 1 / ((1 + np.array([self.visits[cell] for cell in cells])) ** 2 * (1 + ranks) ** 2)
         return [cells[at] for at in rng.choice(len(cells), count, p=weights / weights.sum())]
 
 
 class _Findings(NamedTuple):
     moments: dict[Cell, Moment]
-    visits: dict[Cell, int]
+    visits: Counter[Cell]
     goal: Moment | None
     steps: int
 
@@ -66,13 +69,13 @@ def explore(config: Config, pool: Pool, announce: Callable[[str], None]) -> Foun
     with make_unlimited(config.env) as emulator:
         first = Tape(emulator, seed).mark()
         cell = world.cell(world.place(emulator, 0), config.search.cell)
-    archive, rng, steps, reported = _Archive({cell: first}, {cell: 0}), np.random.default_rng(seed), 0, started
+    archive, rng, steps, reported = _Archive({cell: first}, Counter()), np.random.default_rng(seed), 0, started
     for round_number in count():
         records = {cell: _merit(moment) for cell, moment in archive.moments.items()}
         jobs = []
         for job in range(pool.width):
             cells = archive.choose(_CELLS_LENT, rng)
-            lent = _Archive({cell: archive.moments[cell] for cell in cells}, {c: archive.visits[c] for c in cells})
+            lent = _Archive({cell: archive.moments[cell] for cell in cells}, archive.visits.copy())
             jobs.append(partial(_wander, config, lent, records, [seed, round_number, job]))
         for findings in list(pool.run(jobs)):
             steps += findings.steps
@@ -80,8 +83,7 @@ def explore(config: Config, pool: Pool, announce: Callable[[str], None]) -> Foun
                 return Found(findings.goal.as_game(), steps)
             for cell, moment in findings.moments.items():
                 archive.offer(cell, moment)
-            for cell, visits in findings.visits.items():
-                archive.visits[cell] += visits
+            archive.visits.update(findings.visits)
         best = max(archive.moments.values(), key=_merit)
         if monotonic() - reported > _REPORT_SECONDS:
             announce(f"Exploring: {steps:,} steps, {len(archive.moments):,} cells, best score {best.score:,g}.")
@@ -105,13 +107,12 @@ def _wander(config: Config, archive: _Archive, records: dict[Cell, Merit], seed:
     """What it finds is wandered from at once, so that one job can follow a passage to its end."""
     rng, world, records = np.random.default_rng(seed), Map(config.map), dict(records)
     found: dict[Cell, Moment] = {}
-    visits: dict[Cell, int] = {}
+    visits = Counter[Cell]()
     with make_unlimited(config.env) as emulator:
         tape = Tape(emulator, seed[0])
         for _ in range(_WANDERS_PER_JOB // _WANDERS_PER_CHOICE):
             for origin in archive.choose(_WANDERS_PER_CHOICE, rng):
-                archive.visits[origin] += 1
-                visits[origin] = visits.get(origin, 0) + 1
+                crossed = set[Cell]()
                 tape.go_to(archive.moments[origin])
                 for action in _random_presses(tape.choices, rng):
                     step = tape.play(action)
@@ -121,15 +122,21 @@ def _wander(config: Config, archive: _Archive, records: dict[Cell, Merit], seed:
                     if place[DEAD] or step.terminated or step.truncated:
                         break
                     cell, merit = world.cell(place, config.search.cell), (tape.score, -len(tape.actions))
+                    crossed.add(cell)
                     if not place[UNSAFE] and (cell not in records or merit > records[cell]):
                         moment = found[cell] = tape.mark()
                         if cell in archive.moments or cell not in records or merit[0] > records[cell][0]:
                             archive.offer(cell, moment)
                         records[cell] = merit
+                # A lesser game that passes says nothing of how well the best one's surroundings are known.
+                crossed = {cell for cell in crossed if cell in records and records[cell][0] <= tape.score} | {origin}
+                visits.update(crossed)
+                archive.visits.update(crossed)
     return _Findings(found, visits, None, tape.steps_taken)
 
 
 def _random_presses(choices: range, rng: np.random.Generator) -> list[int]:
     """Each is held for a while, or the player would only tremble on the spot."""
     changes = np.cumsum(rng.random(_WANDER_STEPS) > _REPEAT_CHANCE)
-    return rng.integers(choices.start, choices.stop, _WANDER_STEPS + 1)[changes].tolist()
+    wait = [choices.start] * int(rng.integers(_LONGEST_WAIT) * (rng.random() < _WAIT_CHANCE))
+    return wait + rng.integers(choices.start, choices.stop, _WANDER_STEPS + 1)[changes].tolist()

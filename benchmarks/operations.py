@@ -6,7 +6,9 @@ Commands are timed whole, start-up included. Checkpointing is not a command, and
 """
 
 import argparse
+import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -19,6 +21,7 @@ from pathlib import Path
 import numpy as np
 
 import mentee
+from benchmarks.offline import offline_ray_variables
 from mentee.actors.catalogue import describe, make_emulator
 from mentee.core.settings import EnvSettings
 from mentee.run_folder import RunFolder
@@ -93,6 +96,34 @@ def resume(steps: int) -> Job:
     return command("resume", "run", "stop.steps=3201")
 
 
+def report(rows: int) -> Job:
+    """On 20 runs in 4 groups. A real row, with its counts and score varied, stands for each of theirs."""
+    folder = RunFolder(trained("CartPole-v1", "stop.steps=1e4"))
+    row, config = json.loads(folder.metrics.read_text().splitlines()[-1]), folder.config.read_text()
+    for number in range(20):
+        copy = RunFolder(shutil.copytree(folder.path, f"runs/{number}"))
+        copy.config.write_text(config.replace("epochs: 4", f"epochs: {1 + number % 4}"))
+        with copy.metrics.open("w") as log:
+            for at, score in enumerate(np.random.default_rng(number).normal(0.01, 1, rows).cumsum().tolist()):
+                print(json.dumps(row | {"steps": 512 * at, "seconds": 2 * at, "score": score}), file=log)
+    return command("report", "runs")
+
+
+def export(width: int) -> Job:
+    return command(
+        "export", trained("ALE/Pong-v5", f"network.hidden=[{width}]", "algo.steps=2", "stop.steps=1"), "a.onnx"
+    )
+
+
+def film(steps: int) -> Job:
+    run = trained("ALE/MontezumaRevenge-v5", "algo.steps=2", "stop.steps=1")
+    return command("eval", run, "eval.greedy=true", f"eval.max_steps={steps}", "--episodes", 1, "--video", "a.mp4")
+
+
+def sweep(runs: int) -> Job:
+    return command("sweep", "CartPole-v1", "seed=" + ",".join(map(str, range(runs))), "stop.steps=1")
+
+
 # By name: what prepares the job in the current folder, the usual size, and its unit.
 OPERATIONS: dict[str, tuple[Callable[[int], Job], int, str]] = {
     "help": (lambda _: command("--help"), 0, ""),
@@ -104,11 +135,16 @@ OPERATIONS: dict[str, tuple[Callable[[int], Job], int, str]] = {
     "load-log": (load_log, 14, "Doom games"),
     "checkpoint": (checkpoint, 100_000, "new steps of replay"),
     "resume": (resume, 100_000, "steps of replay"),
+    "report": (report, 10_000, "rows in each of 20 runs"),
+    "export": (export, 512, "units in an Atari network's dense layer"),
+    "video": (film, 1000, "Atari steps"),
+    "sweep": (sweep, 4, "runs of one batch"),
 }
 
 
 def timed(prepare: Callable[[int], Job], size: int) -> str:
     with tempfile.TemporaryDirectory(prefix="mentee-operations-") as folder, chdir(folder):
+        os.environ.update(offline_ray_variables(Path(folder)))
         job = prepare(size)
         started, used = time.perf_counter(), sum(os.times()[:4])
         job()

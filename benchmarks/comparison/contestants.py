@@ -72,12 +72,12 @@ class Peer:
         return ROOT / ".peers" / self.name
 
     @property
-    def _python(self) -> str:
+    def python(self) -> str:
         return str(self._environment / "bin" / "python")
 
     def command(self, job: Job, seed: int, run_dir: Path) -> list[str]:
         module = f"benchmarks.peers.run_{self.name.replace('-', '_')}"
-        return [self._python, "-m", module, job.name, "--seed", str(seed), "--run-dir", str(run_dir)]
+        return [self.python, "-m", module, job.name, "--seed", str(seed), "--run-dir", str(run_dir)]
 
     def install(self) -> None:
         """Build the peer's virtual environment, unless a finished one matches the requirement files."""
@@ -91,7 +91,7 @@ class Peer:
         print(f"Installing {self.title}", file=sys.stderr)
         venv.create(self._environment, with_pip=True, symlinks=True, clear=True)
         for file in files:
-            pip = [self._python, "-m", "pip", "install", "--quiet", "--no-warn-conflicts"]
+            pip = [self.python, "-m", "pip", "install", "--quiet", "--no-warn-conflicts"]
             subprocess.run([*pip, "-r", str(file)], check=True)
         installed.write_text(wanted)
 
