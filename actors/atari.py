@@ -81,7 +81,7 @@ class AtariEmulator(Emulator):
         else:
             self._rng = np.random.default_rng(seed)
 
-    def memory(self) -> np.ndarray:
+    def ram(self) -> np.ndarray:
         return self._ale.getRAM()
 
     def screen(self) -> np.ndarray:

@@ -8,7 +8,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from mentee.actors.emulator import Emulator
 from mentee.actors.gym import GymEmulator
-from mentee.actors.registry import find_spec, make_env
+from mentee.actors.registry import find_spec, make_env, refuse_one_shared_env
 from mentee.actors.watchdog import watchdog_for_this_thread
 from mentee.core.errors import MenteeError
 from mentee.core.seeds import Purpose, derive_seed
@@ -29,6 +29,7 @@ class Description(NamedTuple):
 def describe(settings: EnvSettings, timeout: float | None = None) -> Description:
     settings = with_defaults(settings)
     try:
+        refuse_one_shared_env(settings)
         if settings.masks is None:
             settings = settings.model_copy(update={"masks": _shows_masks(settings, timeout)})
         with make_emulator(settings) as emulator:

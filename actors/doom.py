@@ -75,7 +75,7 @@ class DoomEmulator(Emulator):
         alone = alone[: len(self._presses[0])]
         return self._presses.index(alone) if any(alone) and alone in self._presses else None
 
-    def memory(self) -> np.ndarray:
+    def ram(self) -> np.ndarray:
         names = ("POSITION_X", "POSITION_Y", "POSITION_Z", "ANGLE")
         return np.array([self.game.get_game_variable(getattr(vizdoom.GameVariable, name)) for name in names])
 

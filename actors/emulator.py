@@ -60,7 +60,7 @@ class Emulator(ABC):
         raise NotImplementedError
 
     @abstractmethod
-    def memory(self) -> np.ndarray:
+    def ram(self) -> np.ndarray:
         """The numbers that a `map` addresses. No policy sees them through this."""
 
     @abstractmethod

@@ -1,5 +1,6 @@
 """Any Gymnasium environment."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,7 @@ class GymEmulator(Emulator):
             return False
         return self._mask_is_observed or bool(self._ask_for_mask) or MASK in self._env.reset(seed=seed)[1]
 
-    def memory(self) -> np.ndarray:
+    def ram(self) -> np.ndarray:
         return self._observation.get(VECTOR, np.empty(0))
 
     def screen(self) -> Any:
@@ -74,9 +75,11 @@ class GymEmulator(Emulator):
         for key in self.settings.metrics:
             if info.get(key) is not None:
                 try:
-                    self.info[key] = float(np.asarray(info[key]).item())
+                    value = float(np.asarray(info[key]).item())
                 except (TypeError, ValueError):
                     raise MenteeError(f"env.metrics: info[{key!r}] is not one number, but {info[key]!r}.") from None
+                if math.isfinite(value):
+                    self.info[key] = value
 
     def close(self) -> None:
         self._env.close()

@@ -20,7 +20,7 @@ class Map:
         self._tolerances = np.array([1, 0, slack, *[0] * len(settings.exact), *[settings.within] * len(settings.near)])
 
     def place(self, emulator: Emulator, score: float) -> np.ndarray:
-        memory, settings = emulator.memory(), self._settings
+        memory, settings = emulator.ram(), self._settings
         try:
             flags = any(memory[at] for at in settings.unsafe), any(memory[at] for at in settings.dead)
             return np.array([*flags, score, *memory[self._addresses].tolist()])
@@ -42,11 +42,11 @@ def is_goal(search: SearchSettings, emulator: Emulator, score: float) -> bool:
     if search.score is not None and score >= search.score:
         return True
     try:
-        return search.until is not None and bool(emulator.memory()[search.until[0]] == search.until[1])
+        return search.until is not None and bool(emulator.ram()[search.until[0]] == search.until[1])
     except IndexError:
         raise _beyond("search.until", emulator) from None
 
 
 def _beyond(setting: str, emulator: Emulator) -> MenteeError:
-    size = len(emulator.memory())
+    size = len(emulator.ram())
     return MenteeError(f"{setting} has an address that {emulator.settings.id} lacks: its memory holds {size} numbers.")

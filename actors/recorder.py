@@ -90,7 +90,7 @@ def _play(tape: Tape, window: Window, keyboard: Keyboard, rate: float) -> str:
     paused = True
     while True:
         screen = tape.emulator.screen()
-        seen = "" if screen is not None else f"   {tape.emulator.memory().round(2)}"
+        seen = "" if screen is not None else f"   {tape.emulator.ram().round(2)}"
         hint = f"   Keys: {keyboard}" if paused else ""
         window.show(screen, f"Step {len(tape.actions):,}   Score {tape.score:,g}{seen}{hint}")
         down, struck = window.keys(rate)

@@ -9,7 +9,9 @@ from gymnasium.envs.registration import EnvSpec
 
 from mentee.core import own_code
 from mentee.core.errors import MenteeError, nearest
-from mentee.core.settings import EnvSettings
+from mentee.core.settings import EnvSettings, Wrapper
+
+_UNREGISTERED = "Own-v0"
 
 
 class UnknownEnvironment(MenteeError):
@@ -17,43 +19,80 @@ class UnknownEnvironment(MenteeError):
 
 
 def make_env(settings: EnvSettings) -> gymnasium.Env[Any, Any]:
-    env = gymnasium.make(find_spec(settings.id), **{"disable_env_checker": True, **settings.kwargs})
-    for wrapper in settings.wrappers:
-        is_gymnasiums = ":" not in wrapper.name and not own_code.is_unlisted(wrapper.name)
-        name = f"gymnasium.wrappers:{wrapper.name}" if is_gymnasiums else wrapper.name
-        try:
-            env = own_code.find(name, "env.wrappers", gymnasium.Wrapper, functions=True)(env, **wrapper.kwargs)
-        except (TypeError, ValueError, AssertionError) as error:
-            env.close()
-            raise MenteeError(f"env.wrappers: {wrapper.name} does not fit {settings.id}: {error}") from None
-        if not isinstance(env, gymnasium.Env):
-            raise MenteeError(f"env.wrappers: {wrapper.name} should return an environment.")
+    spec = find_spec(settings.id)
+    env = gymnasium.make(spec, **{"disable_env_checker": True, **settings.kwargs})
+    try:
+        for wrapper in settings.wrappers:
+            env = _wrapped(env, wrapper, settings.id)
+        if settings.wrappers or spec.id == _UNREGISTERED:
+            _refuse_running_statistics(env)
+    except MenteeError:
+        env.close()
+        raise
     return env
 
 
+def refuse_one_shared_env(settings: EnvSettings) -> None:
+    """Slots that stepped the same object would mix their episodes, with no error."""
+    spec = find_spec(settings.id)
+    if spec.id == _UNREGISTERED and not isinstance(spec.entry_point, type):
+        with make_env(settings) as first:
+            pass
+        with make_env(settings) as second:
+            if first.unwrapped is second.unwrapped:
+                raise MenteeError(f"env.id: {settings.id} returns the same object each time. Make a new one inside it.")
+
+
 def find_spec(env_id: str) -> EnvSpec:
-    module, colon, name = env_id.rpartition(":")
-    given = own_code.given.get(env_id)
-    is_attribute = not given and colon and hasattr(own_code.import_module(module, "env.id"), name)
-    from_python = own_code.is_unlisted(env_id) or callable(given) or (module == "__main__" and name.isidentifier())
-    if from_python or (is_attribute and name not in gymnasium.registry):
-        return EnvSpec("Own-v0", own_code.find(env_id, "env.id", gymnasium.Env, functions=True))
+    if isinstance(spec := own_code.received.get(env_id), EnvSpec):
+        return spec
+    if _names_a_maker(env_id):
+        return EnvSpec(_UNREGISTERED, own_code.find(env_id, "env.id", gymnasium.Env, functions=True))
+    module, _, name = env_id.rpartition(":")
     for provider in ("ale_py", "vizdoom.gymnasium_wrapper"):
         if name not in gymnasium.registry:
             importlib.import_module(provider)
-    if name not in gymnasium.registry and given:
-        gymnasium.registry[name] = given
     if name not in gymnasium.registry:
         _load_plugins()
     if name not in gymnasium.registry:
         in_a_namespace = [known for known in gymnasium.registry if known.endswith(f"/{name}")]
         hint = nearest(name, in_a_namespace) or nearest(name, gymnasium.registry)
-        advice = "" if colon else " For one that a module registers, write module:Id."
+        advice = "" if module else " For one that a module registers, write module:Id."
         raise UnknownEnvironment(f"env.id: there is no environment {name}.{hint or advice}")
     if module in ("", "__main__"):
-        # Whatever registered it in the user's program has not run in Ray's processes.
+        # Whatever registered it in the user's program will not run in Ray's processes, so it has to travel.
         own_code.given[env_id] = gymnasium.registry[name]
     return gymnasium.registry[name]
+
+
+def _names_a_maker(env_id: str) -> bool:
+    """A class or a function, and not a registered id. This imports its module, which may register it."""
+    if own_code.is_anonymous(env_id) or callable(own_code.at_hand(env_id)):
+        return True
+    module, colon, name = env_id.rpartition(":")
+    is_defined = bool(colon) and hasattr(own_code.import_module(module, "env.id"), name)
+    return name not in gymnasium.registry and (is_defined or (module == "__main__" and name.isidentifier()))
+
+
+def _wrapped(env: gymnasium.Env[Any, Any], wrapper: Wrapper, env_id: str) -> gymnasium.Env[Any, Any]:
+    name = wrapper.name if own_code.is_code(wrapper.name) else f"gymnasium.wrappers:{wrapper.name}"
+    try:
+        wrapped = own_code.find(name, "env.wrappers", gymnasium.Wrapper, functions=True)(env, **wrapper.kwargs)
+    except (TypeError, ValueError, AssertionError) as error:
+        raise MenteeError(f"env.wrappers: {wrapper.name} does not fit {env_id}: {error}") from None
+    if not isinstance(wrapped, gymnasium.Env):
+        raise MenteeError(f"env.wrappers: {wrapper.name} should return an environment.")
+    return wrapped
+
+
+def _refuse_running_statistics(env: gymnasium.Env[Any, Any]) -> None:
+    while isinstance(env, gymnasium.Wrapper):
+        if isinstance(env, gymnasium.wrappers.NormalizeObservation | gymnasium.wrappers.NormalizeReward):
+            raise MenteeError(
+                f"{type(env).__name__} keeps statistics that no checkpoint would hold. Leave it out: "
+                "network.normalise and algo.rewards=normalised do the same, and are saved."
+            )
+        env = env.env
 
 
 def _load_plugins() -> None:

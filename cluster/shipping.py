@@ -49,7 +49,7 @@ def users_files(config: Config) -> dict[Path, Path]:
     names, maker = config.code_names, registry.find_spec(config.env.id).entry_point
     wanted = [name.rpartition(":")[0] for name in names]
     wanted.append(maker.partition(":")[0] if isinstance(maker, str) else _home(maker))
-    wanted += [_home(own_code.given[name]) for name in names if name in own_code.given]
+    wanted += [_home(own_code.at_hand(name)) for name in names]
     if "__main__" in wanted:
         # Its functions and classes travel pickled, and may use whatever it has imported.
         wanted += map(_home, vars(sys.modules["__main__"]).values())

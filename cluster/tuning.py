@@ -11,8 +11,8 @@ from ray import tune
 from mentee.cluster.placement import Nodes, autoscales
 from mentee.cluster.runtime import environment
 from mentee.core.errors import MenteeError
+from mentee.core.messages import Row
 
-Row = dict[str, Any]
 # It is given the function that tells Tune of each row, and returns its summary. Run again, it goes on where it was.
 Job = Callable[[Callable[[Row], None]], Row]
 

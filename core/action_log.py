@@ -57,5 +57,5 @@ def atari_log(rom: str, actions: list[int], score: float) -> ActionLog:
 def differences(recorded: EnvSettings, wanted: EnvSettings, timing: bool = True) -> list[str]:
     """The settings under which the recorded actions would mean something else. A search can make up for `timing`."""
     ignored = _PRESENTATION if timing else _PRESENTATION | _TIMING
-    there, here = (settings.model_dump(exclude=ignored) for settings in (recorded, wanted))
+    there, here = (settings.model_dump(mode="json", exclude=ignored) for settings in (recorded, wanted))
     return [f"env.{name} is {there[name]} there and {here[name]} here" for name in there if there[name] != here[name]]

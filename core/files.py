@@ -1,4 +1,4 @@
-"""Writing that a crash or a full disk cannot leave half done."""
+"""Files: paths as users write them, and writes and reads that a crash cannot leave half done."""
 
 import os
 from contextlib import suppress
@@ -21,3 +21,13 @@ def write_atomically(path: Path, data: bytes, mode: int = 0o666) -> None:
         with suppress(OSError):
             partial.unlink()
         raise MenteeError(f"Cannot write {path}: {error.strerror}. What was there before is whole.") from None
+
+
+def whole_lines(path: Path) -> list[bytes]:
+    """Of a log that may not exist yet, and whose last line may be half written."""
+    return path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+
+
+def users_path(path: str | os.PathLike[str]) -> Path:
+    # Path.expanduser raises for a name that merely begins with a tilde.
+    return Path(os.path.expanduser(path))  # noqa: PTH111

@@ -1,10 +1,12 @@
 """What passes between the learner and the actors, besides rollouts."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mentee.core.rollout import Rollout
 from mentee.core.spaces import Arrays
+
+Row = dict[str, Any]  # of metrics
 
 
 class Weights(NamedTuple):

@@ -1,5 +1,6 @@
 """The user's own classes and functions. Settings hold them by name, so that no stored file holds code."""
 
+import hashlib
 import importlib
 import secrets
 import sys
@@ -9,10 +10,13 @@ from typing import Any
 from mentee.core.errors import MenteeError, nearest
 
 # In the name of what no import can find again, such as a lambda.
-_UNLISTED = "@"
+_ANONYMOUS = "@"
 
 # What the user's program has handed over, by name. It travels to Ray's processes inside the settings that name it.
 given: dict[str, Any] = {}
+# What has arrived so. It counts for more than what this process would find under the same name.
+received: dict[str, Any] = {}
+_THIS_PROGRAM = secrets.token_hex(8)
 
 
 def name_of(thing: Any) -> Any:
@@ -24,31 +28,46 @@ def name_of(thing: Any) -> Any:
         name = f"{module}:{name}"
     else:
         known = (known for known, other in given.items() if other is thing)
-        name = next(known, f"{name.strip('<>')}{_UNLISTED}{secrets.token_hex(4)}")
+        name = next(known, f"{name.strip('<>')}{_ANONYMOUS}{_fingerprint(thing)}")
     given[name] = thing
     return name
 
 
-def receive(copies: dict[str, Any]) -> None:
-    """What is unlisted is known by its identity, so a copy never takes the place of the original."""
-    given.update({name: copy for name, copy in copies.items() if name not in given or not is_unlisted(name)})
+def pack(names: list[str]) -> tuple[str, dict[str, Any]]:
+    known = given | received
+    return _THIS_PROGRAM, {name: known[name] for name in names if name in known}
 
 
-def is_unlisted(name: str) -> bool:
-    return _UNLISTED in name
+def unpack(sender: str, things: dict[str, Any]) -> None:
+    if sender != _THIS_PROGRAM:
+        received.update(things)
+
+
+def at_hand(name: str) -> Any:
+    """None for what must be imported."""
+    return received.get(name, given.get(name))
+
+
+def is_code(name: str) -> bool:
+    """As against a word that a setting knows."""
+    return ":" in name or is_anonymous(name)
+
+
+def is_anonymous(name: str) -> bool:
+    return _ANONYMOUS in name
 
 
 def is_from_python(name: str) -> bool:
     """Whether only the program that gave it can have it."""
-    return is_unlisted(name) or name.startswith("__main__:")
+    return is_anonymous(name) or name.startswith("__main__:")
 
 
 def find(name: str, setting: str, base: type, functions: bool = False) -> Any:
     """A name may come from someone else's run, so it leads only to a subclass of `base`, or the user's `functions`."""
-    if name in given:
-        return given[name]
+    if (thing := at_hand(name)) is not None:
+        return thing
     module_name, _, attribute = name.rpartition(":")
-    if is_unlisted(name) or (module_name == "__main__" and not hasattr(sys.modules["__main__"], attribute)):
+    if is_anonymous(name) or (module_name == "__main__" and not hasattr(sys.modules["__main__"], attribute)):
         raise MenteeError(
             f"{setting}: {name} was given from Python, and this program lacks it. Give it again as {setting}, "
             "or move it into a module and name it as module:Name."
@@ -59,14 +78,16 @@ def find(name: str, setting: str, base: type, functions: bool = False) -> Any:
     thing = getattr(module, attribute)
     if issubclass(thing, base) if isinstance(thing, type) else functions and _is_users_function(thing):
         return thing
-    raise MenteeError(
-        f"{setting}: {name} is not a subclass of {base.__name__}{', or a function of your own' if functions else ''}."
-    )
+    others = ", or a function of your own. One from an installed package must be given from Python" * functions
+    raise MenteeError(f"{setting}: {name} is not a subclass of {base.__name__}{others}.")
 
 
 def import_module(module: str, setting: str) -> Any:
     if module.endswith(".py") or "/" in module or ":" in module or not all(module.split(".")):
         raise MenteeError(f"{setting}: name the module as `import` would, such as maze:Maze for ./maze.py.")
+    package = Path(*module.split("."))
+    if any((folder / "checkpoints" / "latest.safetensors").exists() for folder in [package, *package.parents][:-1]):
+        raise MenteeError(f"{setting}: {module} lies in a run's folder, from which no code is run. Move it out.")
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     try:
@@ -75,6 +96,16 @@ def import_module(module: str, setting: str) -> Any:
         raise MenteeError(
             f"{setting}: cannot import {module}: {error}. Install it, or run from the folder that holds it."
         ) from None
+
+
+def _fingerprint(thing: Any) -> str:
+    """Alike for a lambda that is written once and made many times, so that its runs count as seeds of one another."""
+    import cloudpickle
+
+    try:
+        return hashlib.sha256(cloudpickle.dumps(thing)).hexdigest()[:12]
+    except Exception:  # of whatever it holds
+        return secrets.token_hex(6)
 
 
 def _is_users_function(thing: Any) -> bool:

@@ -22,12 +22,13 @@ class OwnEncoder(nn.Module):
     def __init__(self, spaces: Spaces, network: NetworkSettings) -> None:
         super().__init__()
         self._spaces, name = spaces, network.encoder
-        if ":" not in name and not own_code.is_unlisted(name):
+        if not own_code.is_code(name):
             hint = nearest(name, ("plain", "impala")) or " Write plain, impala, or module:Class for your own."
             raise MenteeError(f"network.encoder: there is no {name}.{hint}")
         maker = own_code.find(name, "network.encoder", nn.Module, functions=True)
-        empty = spaces.empty_observations(_PROBES, spaces.stack)
-        probe = self._parts({key: torch.from_numpy(array).float() for key, array in empty.items()})
+        if isinstance(maker, nn.Module) and network.kwargs:
+            raise MenteeError("network.kwargs are for a class, and network.encoder is a module that is built already.")
+        probe = self._parts(_blank_inputs(spaces))
         shapes = _unwrapped({key: tuple(part.shape[1:]) for key, part in probe.items()})
         try:
             self.module = copy.deepcopy(maker) if isinstance(maker, nn.Module) else maker(shapes, **network.kwargs)
@@ -40,10 +41,16 @@ class OwnEncoder(nn.Module):
         if not isinstance(features, Tensor) or features.shape[:1] != (_PROBES,):
             raise MenteeError(f"network.encoder: {name} should return one tensor, with a row for each observation.")
         self.width = features[0].numel()
+        self.train()
 
     def train(self, mode: bool = True) -> Self:
         """Dropout and batch statistics would make the learner's policy differ from the one that acted."""
-        return super().train(False)
+        super().train(False)
+        for layer in self.modules():
+            # cuDNN gives no gradient for these in eval mode.
+            if isinstance(layer, nn.RNNBase):
+                layer.train().dropout = 0.0
+        return self
 
     def forward(self, inputs: Inputs) -> Tensor:
         return self.module(_unwrapped(self._parts(inputs))).reshape(-1, self.width)
@@ -58,6 +65,27 @@ class OwnEncoder(nn.Module):
                 parts[label(part)] = numbers.reshape(-1, *stack, *part.shape)
         # Copies in the usual layout, since the user's code may view them, or write into them.
         return {key: part.clone(memory_format=torch.contiguous_format) for key, part in parts.items()}
+
+
+@torch.no_grad()
+def check_own_encoder(spaces: Spaces, network: NetworkSettings) -> None:
+    """The learner, each actor and each later program build their own, and share only its `state_dict`."""
+    with torch.random.fork_rng(devices=[]):
+        original, twin = OwnEncoder(spaces, network), OwnEncoder(spaces, network)
+        twin.load_state_dict(original.state_dict())
+        inputs = {name: torch.rand_like(blank) for name, blank in _blank_inputs(spaces).items()}
+        if not torch.allclose(original(inputs), twin(inputs), atol=1e-4, equal_nan=True):
+            raise MenteeError(
+                f"network.encoder: two of {network.encoder} with the same state_dict give different results. "
+                "Keep each random tensor as a parameter, or with register_buffer, and draw none in forward."
+            )
+
+
+def _blank_inputs(spaces: Spaces) -> Inputs:
+    return {
+        name: torch.from_numpy(array).float()
+        for name, array in spaces.empty_observations(_PROBES, spaces.stack).items()
+    }
 
 
 def _unwrapped(parts: dict[str, Any]) -> Any:

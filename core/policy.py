@@ -97,9 +97,11 @@ class Policy(nn.Module):
         return Decision(actions, log_probs, values, memory)
 
     def load_arrays(self, arrays: Arrays) -> None:
-        for name, tensor in self.state_dict().items():
-            if name not in arrays or arrays[name].shape != tensor.shape:
-                raise MenteeError(f"The checkpoint has no {name} of this shape. Has the encoder's code changed?")
+        state = self.state_dict()
+        for name in state.keys() | arrays.keys():
+            if name not in state or name not in arrays or arrays[name].shape != state[name].shape:
+                raise MenteeError(f"The checkpoint and the network differ in {name}. Has the encoder's code changed?")
+        for name, tensor in state.items():
             tensor.copy_(torch.from_numpy(np.require(arrays[name], requirements="W")))
 
     def _read(self, inputs: Inputs) -> tuple[Tensor, Tensor | None]:

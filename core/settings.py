@@ -54,11 +54,10 @@ class _NamingCode(Section):
         raise NotImplementedError
 
     def __getstate__(self) -> dict[Any, Any]:
-        given = {name: own_code.given[name] for name in self.code_names if name in own_code.given}
-        return super().__getstate__() | {"given": given}
+        return super().__getstate__() | {"code": own_code.pack(self.code_names)}
 
     def __setstate__(self, state: dict[Any, Any]) -> None:
-        own_code.receive(state["given"])
+        own_code.unpack(*state["code"])
         super().__setstate__(state)
 
 
@@ -103,7 +102,7 @@ class EnvSettings(_NamingCode):
     size: tuple[Count, Count] | None = None
     """Height and width of images: 84×84 for Atari, 60×80 for ViZDoom; other images over 128 pixels become 84×84."""
     convert_images: bool = True
-    """Whether stacks of frames, and floats from 0 to 1 or 255, are read as images, in 256 levels."""
+    """Whether boxes with four dimensions, or of floats from 0 to 1 or 255, may be read as images of bytes."""
     sticky: Fraction | None = None
     """Atari: the chance that a frame repeats the last frame's action. By default it follows the id."""
     noops: Whole | None = None
@@ -180,11 +179,14 @@ class ActorSettings(Section):
     count: Annotated[Annotated[Whole, Field(le=4096)] | None, BeforeValidator(lambda n: None if n == "auto" else n)] = (
         None
     )
-    """Ray actors that step environments. `auto` follows the free cores. 0 runs in one process, without Ray."""
+    """Ray actors that step environments. `auto` or `null` follows the free cores. 0 runs without Ray."""
     cpus: Weight = 1
     """CPUs reserved for each actor on a cluster. On a Ray that the run started, actors share the cores."""
     lag: Annotated[Whole, Field(le=1024)] | None = None
-    """How many batches old the acting policy may be: 0 is lock-step, 1 pipelined, more is asynchronous."""
+    """How many batches old the acting policy may be: 0 is lock-step, 1 pipelined, more is asynchronous.
+
+    By default 0 on a CPU and 1 on a GPU, or as much as keeps more actors than environments busy.
+    """
     inference: Literal["auto", "local", "batched"] = "auto"
     """`batched` has the learner's device act for all actors on its node. `auto` does so for images on a GPU."""
     timeout: Positive | None = 60
@@ -195,9 +197,9 @@ class ActorSettings(Section):
 
 class LearnerSettings(Section):
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    """`auto` takes a GPU where there is one, for networks large enough to gain from it."""
+    """`auto` takes a GPU where there is one, for images or a dense layer of 256 or more."""
     threads: Count | None = None
-    """PyTorch threads; by default the cores that actors leave free, or 1 for a small network."""
+    """PyTorch threads. By default the cores that no actor is using meanwhile, up to 8, or 1 for a small network."""
 
 
 class ExpertSettings(Section):
@@ -216,7 +218,7 @@ class ExpertSettings(Section):
     batch: Count = 256
     """Expert steps in the expert term of each update."""
     length: Count = 64
-    """With `network.memory`: those steps come in stretches of this length, each read from an empty memory."""
+    """With `network.memory`: the expert term reads stretches of this length, each read from an empty memory."""
     share: Adjustable[Annotated[float, Field(ge=0, lt=1)]] = 0.5
     """Off-policy: the part of each batch that is drawn from demonstrations."""
     cache: Count = 200_000
@@ -252,7 +254,7 @@ class MapSettings(Section):
     near: list[Whole] = []
     """Addresses of coordinates, which may differ a little at the same place."""
     within: Weight = 2
-    """By how much."""
+    """By how much those coordinates may differ."""
     slack: Weight | None = None
     """By how much the score so far may differ at the same place. By default it does not count."""
     dead: list[Whole] = []
@@ -268,9 +270,9 @@ class SearchSettings(Section):
     score: float | None = None
     """Searched games end at this score."""
     until: tuple[Whole, float] | None = None
-    """Or when this address holds this value."""
+    """Searched games end when this address holds this value."""
     seconds: Positive = 1800
-    """How long `explore` may look for either. It then takes its best game."""
+    """How long `explore` may look for such an end. It then takes its best game."""
     cell: Positive = 8
     """`explore` counts coordinates within cells of this size as one place."""
 
@@ -289,11 +291,11 @@ class CheckpointSettings(Section):
 
 class StopSettings(Section):
     steps: Count | None = None
-    """Stop after the batch that reaches this many steps."""
+    """Stop after the batch that reaches this many steps. If no limit is given: 1M, or 10M with images."""
     seconds: Positive | None = None
     """Stop after this much training time, summed over resumes."""
     score: float | None = None
-    """Stop when the mean of the last `window` episodes reaches this."""
+    """Stop when the mean of the last `window` episodes reaches this. If no limit is given: the id's threshold."""
     window: Annotated[Count, Field(le=100_000)] = 100
     """Episodes in the score."""
 

@@ -164,7 +164,8 @@ class Algorithm(nn.Module, Generic[SettingsT]):
     def adopt(self, state: Arrays) -> None:
         """Take another run's networks and statistics, as far as they have a place here. Optimisers start afresh."""
         for name, module in self.named_children():
-            own = {} if isinstance(module, Optimiser) else module.state_dict(prefix=f"{name}.")
+            unused = module is self.shape_rewards and self.settings.rewards != "normalised"
+            own = {} if unused or isinstance(module, Optimiser | Governor) else module.state_dict(prefix=f"{name}.")
             for key, tensor in own.items():
                 if key in state and state[key].shape == tensor.shape:
                     tensor.copy_(torch.tensor(state[key]))

@@ -38,6 +38,10 @@ class Learner:
         self._clock_origin: float | None = None
         self._account = Harvest()  # since the last report, which a lost actor may put off
         self._half_learnt = False
+        # Such as an attention mask in the user's encoder.
+        self._infinite_by_design = {
+            buffer.data_ptr() for buffer in algorithm.buffers() if buffer.is_floating_point() and buffer.isinf().any()
+        }
         self._practice: deque[bool] = deque(maxlen=_PRACTICE_WINDOW)
 
     def advance(self, seconds: float) -> Report:
@@ -117,12 +121,13 @@ class Learner:
     def _finite_copy(self, module: torch.nn.Module) -> Arrays:
         """Nothing that is sent or saved gets past this."""
         state = module.state_dict()
-        if (
-            not torch.stack([tensor.sum().float().to(self.algorithm.device) for tensor in state.values()])
-            .isfinite()
-            .all()
-        ):
-            name = next(name for name, tensor in state.items() if not tensor.sum().float().isfinite())
+        sums = {
+            name: tensor.sum().float().to(self.algorithm.device)
+            for name, tensor in state.items()
+            if tensor.data_ptr() not in self._infinite_by_design
+        }
+        if not torch.stack(list(sums.values())).isfinite().all():
+            name = next(name for name, total in sums.items() if not total.isfinite())
             raise MenteeError(
                 f"Training diverged at step {self.progress.steps:,}: {name} became NaN or infinite, and was not saved. "
                 "Lower algo.rate, or set algo.rewards=normalised."

@@ -7,10 +7,10 @@ if TYPE_CHECKING:
     from mentee.agent import Agent, load
     from mentee.callbacks import Callback, Stop
     from mentee.core.errors import MenteeError
+    from mentee.evaluating import evaluate
     from mentee.exporting import export
     from mentee.operations import scale, status, stop
     from mentee.reporting.page import report
-    from mentee.scoring import evaluate
     from mentee.sweeping import Sweep, sweep
     from mentee.training import Result, resume, train
 
@@ -40,7 +40,7 @@ _HOMES = {
     "exporting": ("export",),
     "operations": ("scale", "status", "stop"),
     "reporting.page": ("report",),
-    "scoring": ("evaluate",),
+    "evaluating": ("evaluate",),
     "sweeping": ("Sweep", "sweep"),
     "training": ("Result", "resume", "train"),
 }

@@ -11,7 +11,7 @@ import torch
 from mentee.actors.inference import advance_stacks, ask_policy, show_frame
 from mentee.core.errors import MenteeError
 from mentee.core.spaces import MASK, Arrays, Choice, Spaces, pick
-from mentee.trained import Trained, open_alone
+from mentee.trained import Trained, open_without_env
 
 
 class Agent:
@@ -75,7 +75,7 @@ def load(
 
     `encoder` is for one of your own that this program cannot import under the name that the run knows it by.
     """
-    return Agent(open_alone(run, best, encoder), greedy, seed)
+    return Agent(open_without_env(run, best, encoder), greedy, seed)
 
 
 def _encode(spaces: Spaces, observation: Any) -> Arrays:

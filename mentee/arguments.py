@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-Recipe = Annotated[str, typer.Argument(help="A bundled recipe, a YAML file, or a Gymnasium id (module:Id too).")]
+RecipeName = Annotated[str, typer.Argument(help="A bundled recipe, a YAML file, or a Gymnasium id (module:Id too).")]
 Run = Annotated[str, typer.Argument(help="The run's folder.")]
 Overrides = Annotated[
     list[str] | None, typer.Argument(help="Settings, such as algo.name=acktr.", metavar="[KEY=VALUE]...")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import mentee
-from mentee.arguments import AsJson, Overrides, Recipe, Run
+from mentee.arguments import AsJson, Overrides, RecipeName, Run
 from mentee.core.errors import MenteeError
 from mentee.demos.commands import demos
 
@@ -35,7 +35,7 @@ _SIGNAL_STATUSES = {"interrupted": 130, "terminated": 143}
 
 @app.command()
 def train(
-    recipe: Recipe,
+    recipe: RecipeName,
     overrides: Overrides = None,
     run_dir: RunDir = None,
     address: Address = None,
@@ -122,7 +122,7 @@ def report(
 
 @app.command()
 def sweep(
-    recipe: Recipe,
+    recipe: RecipeName,
     overrides: Annotated[list[str], typer.Argument(help="Such as seed=0,1,2.", metavar="KEY=A,B,C...")],
     run_dir: RunDir = None,
     address: Address = None,

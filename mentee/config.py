@@ -1,5 +1,6 @@
 """Resolves a user's settings into a checked config, with defaults that follow from the algorithm and the spaces."""
 
+import json
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -13,14 +14,16 @@ from mentee.actors.gym_spaces import SMALLEST_IMAGE
 from mentee.actors.registry import UnknownEnvironment
 from mentee.cluster.plan import policy_lag
 from mentee.core.errors import MenteeError, nearest
+from mentee.core.files import users_path
 from mentee.core.layers import ImageEncoder
-from mentee.core.own_encoder import OwnEncoder
+from mentee.core.own_encoder import check_own_encoder
 from mentee.core.policy import Blueprint
 from mentee.core.settings import SET_PREFIX, Config
 from mentee.core.spaces import Kind, Spaces
+from mentee.core.urls import without_password
 from mentee.learner.algorithm import Algorithm, Defaults
 from mentee.learner.algorithms import ALGORITHMS
-from mentee.recipes import Tree, bundled, merge, nest, users_path
+from mentee.recipes import Tree, bundled, merge, nest
 from mentee.schema import validate
 
 DEFAULT_ALGORITHM = "ppo"
@@ -59,13 +62,27 @@ def resolve(recipe: Tree, overrides: Tree) -> Resolved:
     config = config.model_copy(update={"algo": config.algo.model_copy(update={"rate": rate})})
     spaces = spaces.model_copy(update={"memory": config.network.memory})
     _check_as_a_whole(config, spaces)
-    return Resolved(config, algorithm.blueprint(config, spaces))
+    # Checkpoints hold the blueprint, and the other run's URI may hold a password.
+    network = config.network.model_copy(update={"weights": None})
+    return Resolved(config, algorithm.blueprint(config, spaces).model_copy(update={"network": network}))
 
 
 def as_saved(tree: Tree) -> Config:
     """A run's own config, which has no default left to fill in. No environment is made."""
     _algorithm(_section(tree, "algo").get("name"))
     return validate(tree)
+
+
+def as_stored(config: Config) -> Tree:
+    """Without passwords. Kwargs stay as given: JSON would turn a tuple into a list, and infinity into null."""
+    tree = config.model_dump(mode="json")
+    owners = zip([tree["env"], tree["network"], *tree["env"]["wrappers"]], _kwargs_owners(config), strict=True)
+    for stored, (_, kwargs) in owners:
+        stored["kwargs"] = _plain(kwargs)
+    for section, name in (("replay", "url"), ("network", "weights")):
+        if "://" in (tree[section][name] or ""):
+            tree[section][name] = without_password(tree[section][name])
+    return tree
 
 
 def defaults_for(algorithm: type[Algorithm[Any]], kinds: Sequence[Kind]) -> dict[str, Any]:
@@ -94,13 +111,15 @@ def _algorithm(name: Any) -> type[Algorithm[Any]]:
 
 def _describe(config: Config) -> Description:
     env = config.env
-    for setting, owner in [("env", env), ("network", config.network), *(("env.wrappers", one) for one in env.wrappers)]:
-        for name, value in owner.kwargs.items():  # type: ignore[attr-defined]
-            if not _survives_saving(value):
+    for setting, kwargs in _kwargs_owners(config):
+        for name, value in kwargs.items():
+            try:
+                _plain(value)
+            except TypeError:
                 raise MenteeError(
                     f"{setting}.kwargs.{name} cannot be saved with the run. Use numbers, text, lists, and mappings "
                     "from text, or pass it in your own code."
-                )
+                ) from None
     try:
         return describe(env, config.actors.timeout)
     except UnknownEnvironment:
@@ -109,12 +128,20 @@ def _describe(config: Config) -> Description:
         raise
 
 
-def _survives_saving(value: Any) -> bool:
-    if isinstance(value, dict):
-        return all(isinstance(key, str) and _survives_saving(item) for key, item in value.items())
+def _kwargs_owners(config: Config) -> list[tuple[str, Tree]]:
+    wrappers = [("env.wrappers", wrapper.kwargs) for wrapper in config.env.wrappers]
+    return [("env", config.env.kwargs), ("network", config.network.kwargs), *wrappers]
+
+
+def _plain(value: Any) -> Any:
+    """A copy in the built-in types that YAML keeps."""
+    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+        return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return all(map(_survives_saving, value))
-    return isinstance(value, str | int | float | None)
+        return (list if isinstance(value, list) else tuple)(list(map(_plain, value)))
+    if isinstance(value, str | int | float | None):
+        return json.loads(json.dumps(value))
+    raise TypeError(value)
 
 
 def _check_as_a_whole(config: Config, spaces: Spaces) -> None:
@@ -128,7 +155,7 @@ def _check_as_a_whole(config: Config, spaces: Spaces) -> None:
     # These raise what the learner would, without the wait for Ray.
     policy_lag(config, config.actors.count or 0, config.learner.device)
     if (network := config.network).is_own:
-        OwnEncoder(spaces, network)
+        check_own_encoder(spaces, network)
     elif network.kwargs:
         raise MenteeError("network.kwargs are for an encoder of your own. Name one in network.encoder.")
     elif network.encoder == "impala" and not spaces.images:

@@ -13,13 +13,14 @@ from mentee.cluster.control import take_stop_request
 from mentee.cluster.plan import Plan
 from mentee.cluster.team import Team
 from mentee.cluster.trainer import Snapshot
+from mentee.config import LIMITS
 from mentee.core.errors import MenteeError
-from mentee.core.messages import Episode
+from mentee.core.messages import Episode, Row
 from mentee.demos.inbox import Inbox
 from mentee.display import Display
-from mentee.examiner import examine
+from mentee.interim_evaluation import evaluate_snapshot
 from mentee.learner.progress import Progress, Report
-from mentee.metrics import MetricsLog, Row, Tally, bottleneck
+from mentee.metrics import MetricsLog, Tally, bottleneck
 from mentee.run_folder import RunFolder
 
 _STRETCH_SECONDS = 0.5
@@ -68,7 +69,7 @@ class Driver:
                 self._reason = self._order_to_stop() or report.reason_to_stop
                 for tally in (whole, recent):
                     tally.add(report, self._team.layout)
-                at_limit = hasattr(config.stop, self._reason or "")
+                at_limit = self._reason in LIMITS
                 due = bool(every and (report.progress.steps // every > before // every or (at_limit and whole.seconds)))
                 saved = None
                 if self._reason or due or monotonic() - saved_at >= config.checkpoint.seconds:
@@ -108,7 +109,7 @@ class Driver:
         return snapshot
 
     def _evaluate(self, snapshot: Snapshot) -> None:
-        result = examine(self._plan, snapshot)
+        result = evaluate_snapshot(self._plan, snapshot)
         best = result["mean"] is not None and self._folder.offer_best(self._plan, snapshot, result["mean"])
         self._evaluation = {"eval/score": result["mean"]}
         self._callbacks.call("on_evaluation", result | {"best": best})

@@ -12,11 +12,10 @@ import torch
 
 from mentee.actors.registry import make_env
 from mentee.core.errors import MenteeError, import_extra
-from mentee.core.files import write_atomically
-from mentee.core.portable import STATE, Portable
+from mentee.core.exported_policy import STATE, ExportedPolicy
+from mentee.core.files import users_path, write_atomically
 from mentee.core.spaces import Spaces
-from mentee.recipes import users_path
-from mentee.trained import Trained, open_alone
+from mentee.trained import Trained, open_without_env
 
 FORMAT_VERSION = 1
 
@@ -32,13 +31,13 @@ def export(
     if (path := users_path(file)).suffix.lower() != ".onnx":
         raise MenteeError(f"{path}: name a file that ends in .onnx.")
     import_extra("onnxscript", extra="onnx")
-    trained = open_alone(run, best, encoder)
+    trained = open_without_env(run, best, encoder)
     spaces, doom_actions = _as_in_gymnasium(trained)
-    portable = Portable(trained.policy, spaces, doom_actions, sampled).eval()
-    examples = portable.example_inputs(rows=2)
+    exported = ExportedPolicy(trained.policy, spaces, doom_actions, sampled).eval()
+    examples = exported.example_inputs(rows=2)
     renamed = {} if doom_actions is None else {"observation": "observation/screen"}
     inputs = {renamed.get(name, name): example for name, example in examples.items()}
-    model = _traced(portable, examples, list(inputs))
+    model = _traced(exported, examples, list(inputs))
     # The tracer's notes hold the paths of this machine's source files.
     for part in (*model.graph.node, *model.graph.value_info, *model.graph.input, *model.graph.output, model.graph):
         del part.metadata_props[:]
@@ -66,7 +65,7 @@ def _as_in_gymnasium(trained: Trained) -> tuple[Spaces, np.ndarray | None]:
     return spaces.model_copy(update={"images": (image,)}), translation
 
 
-def _traced(portable: Portable, inputs: dict[str, torch.Tensor], names: list[str]) -> Any:
+def _traced(exported: ExportedPolicy, inputs: dict[str, torch.Tensor], names: list[str]) -> Any:
     with ExitStack() as quiet:
         # The exporter warns about its own insides, and about libraries that it has no need of here.
         quiet.enter_context(warnings.catch_warnings(action="ignore"))
@@ -75,7 +74,7 @@ def _traced(portable: Portable, inputs: dict[str, torch.Tensor], names: list[str
         batch = torch.export.Dim("batch")
         try:
             program = torch.onnx.export(
-                portable,
+                exported,
                 kwargs={"inputs": inputs},
                 input_names=names,
                 output_names=["action", "next_state"][: 1 + (STATE in inputs)],

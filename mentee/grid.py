@@ -8,6 +8,7 @@ from itertools import product
 from typing import Any
 
 from mentee.core.errors import MenteeError
+from mentee.core.own_code import name_of
 from mentee.recipes import Override, Tree, flatten, read_overrides
 
 Grid = Mapping[str, Sequence[Any]]
@@ -67,6 +68,6 @@ def _read_value(key: str, text: str) -> Any:
 
 def _name(point: dict[str, Any]) -> str:
     """The same in any order of the settings. Where it had to be tidied, a hash keeps it apart from the others."""
-    exact = ",".join(f"{key}={getattr(value, '__name__', value)}" for key, value in sorted(flatten(point).items()))
+    exact = ",".join(f"{key}={name_of(value)}" for key, value in sorted(flatten(point).items()))
     tidy = re.sub(r"[^\w.,=+-]+", "_", exact, flags=re.ASCII)[:_LONGEST_NAME]
     return tidy if tidy == exact else f"{tidy}-{hashlib.sha256(exact.encode()).hexdigest()[:6]}"

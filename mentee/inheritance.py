@@ -24,9 +24,9 @@ def with_inherited_network(recipe: Tree, overrides: Tree) -> Tree:
     return recipe
 
 
-def inherited_weights(blueprint: Blueprint) -> Arrays:
+def inherited_weights(run: str | None, blueprint: Blueprint) -> Arrays:
     """All that the other run saved, once it is known that this run's whole policy is there."""
-    if (run := blueprint.network.weights) is None:
+    if run is None:
         return {}
     (folder := RunFolder(run)).read_config()
     manifest, state = folder.checkpoints.load()

@@ -12,10 +12,9 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from mentee.cluster.plan import Layout
+from mentee.core.messages import Row
 from mentee.learner.progress import Progress, Report
 from mentee.run_folder import RunFolder
-
-Row = dict[str, Any]
 
 # Each is the share of its time that the average actor, or the learner, spends on it.
 ACTOR_STAGES = ("emulation", "inference", "storing")

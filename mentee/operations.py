@@ -14,6 +14,7 @@ from typing import Any
 from mentee.cluster.control import ACCESS_FILE, STOP_FILE
 from mentee.cluster.remote_control import NotTraining, RemoteControl, remote_control
 from mentee.core.errors import MenteeError
+from mentee.core.files import users_path, whole_lines
 from mentee.display import describe_row
 
 _POLL_SECONDS = 0.1
@@ -93,7 +94,7 @@ def _folder(run: Run) -> Path:
             "A storage URI does not lead to a live run. On a cluster, give the run's name and --address. Otherwise "
             f"give its working copy: the folder of the {ACCESS_FILE} that it named when it started."
         )
-    folder = Path(run).expanduser().resolve()
+    folder = users_path(run).resolve()
     if not (folder / "config.yaml").exists() and not (folder.is_dir() and _is_live(folder)):
         raise MenteeError(f"{run} is not a run's folder on this machine. To find a run by name, give --address.")
     return folder
@@ -115,6 +116,5 @@ def _is_live(folder: Path) -> bool:
 
 
 def _last_row(folder: Path) -> dict[str, Any]:
-    metrics = folder / "metrics.jsonl"
-    whole_lines = metrics.read_bytes().split(b"\n")[:-1] if metrics.exists() else []
-    return json.loads(whole_lines[-1]) if whole_lines else {}
+    lines = whole_lines(folder / "metrics.jsonl")
+    return json.loads(lines[-1]) if lines else {}

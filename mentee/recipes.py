@@ -10,11 +10,14 @@ from typing import Any
 import yaml
 
 from mentee.core.errors import MenteeError
+from mentee.core.files import users_path
 from mentee.core.urls import without_password
 
 Tree = dict[str, Any]
 Override = str | Mapping[str, Any]
 Recipe = str | Path | Callable[..., Any]
+
+DEMONSTRATIONS = "demonstrations"  # a folder within a run's
 
 _LARGEST_FILE_BYTES = 2**20
 _DEEPEST_NESTING = 16
@@ -42,11 +45,6 @@ def read_recipe(recipe: Recipe) -> Tree:
     return {"env": {"id": recipe}}
 
 
-def users_path(path: str | os.PathLike[str]) -> Path:
-    # Path.expanduser raises for a name that merely begins with a tilde.
-    return Path(os.path.expanduser(path))  # noqa: PTH111
-
-
 def read_file(path: Path) -> Tree:
     try:
         if path.stat().st_size > _LARGEST_FILE_BYTES:
@@ -56,7 +54,17 @@ def read_file(path: Path) -> Tree:
         raise MenteeError(f"Cannot read {path}: {error.strerror}. `mentee recipes` lists the bundled ones.") from None
     if not isinstance(content, dict):
         raise MenteeError(f"{path} should hold settings, such as `env: {{id: CartPole-v1}}`.")
-    return _upgraded(nest(content))
+    match tree := _upgraded(nest(content)):
+        case {"format_version": _, "expert": {"demos": list(demos)}}:
+            # A run's own config names what lies in its folder from there, so that the folder can move.
+            demos[:] = [
+                str(path.parent / name) if str(name).startswith(f"{DEMONSTRATIONS}/") else name for name in demos
+            ]
+    return tree
+
+
+def as_yaml(tree: Tree) -> bytes:
+    return yaml.dump(tree, Dumper=_Dumper, sort_keys=False, allow_unicode=True).encode()
 
 
 def read_overrides(overrides: Iterable[Override]) -> Tree:
@@ -125,6 +133,9 @@ class _Loader(yaml.SafeLoader):
     def construct_integer(self, node: yaml.ScalarNode) -> int:
         return int(node.value) if re.fullmatch(r"[-+]?\d+", node.value) else self.construct_yaml_int(node)
 
+    def construct_tuple(self, node: yaml.SequenceNode) -> tuple[Any, ...]:
+        return tuple(self.construct_sequence(node, deep=True))
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
         for key, _ in node.value:
@@ -136,9 +147,19 @@ class _Loader(yaml.SafeLoader):
 
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_integer)
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
+_Loader.add_constructor("tag:yaml.org,2002:python/tuple", _Loader.construct_tuple)
 _Loader.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
 )
+
+
+class _Dumper(yaml.Dumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+# So that text such as "1e3" is quoted, and comes back as text.
+_Dumper.yaml_implicit_resolvers = _Loader.yaml_implicit_resolvers
 
 
 def _parse(text: str | bytes, source: str) -> Any:

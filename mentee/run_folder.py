@@ -12,21 +12,18 @@ from itertools import count
 from pathlib import Path
 from typing import Any, Self
 
-import yaml
-
 from mentee.cluster.plan import Plan
 from mentee.cluster.scratch import is_scratch, lasting
 from mentee.cluster.trainer import Snapshot
+from mentee.config import as_stored
 from mentee.core.errors import MenteeError
-from mentee.core.files import write_atomically
+from mentee.core.files import users_path, whole_lines, write_atomically
 from mentee.core.settings import Config
-from mentee.core.urls import without_password
 from mentee.learner.checkpoint import CheckpointFolder
-from mentee.recipes import Recipe, Tree, read_file
+from mentee.recipes import DEMONSTRATIONS, Recipe, Tree, as_yaml, read_file
 from mentee.replay.files import find_files
 
 FORMAT_VERSION = 1
-_DEMONSTRATIONS = "demonstrations"
 
 
 class RunFolder:
@@ -39,13 +36,13 @@ class RunFolder:
             from mentee.storage import Mirror
 
             self._mirror = Mirror(location)
-        self.path = self._mirror.path if self._mirror else lasting(Path(location).expanduser())
+        self.path = self._mirror.path if self._mirror else lasting(users_path(location))
         self.location: Path | str = self._mirror.shown if self._mirror else self.path
         self.name = self.path.resolve().name
         self.config = self.path / "config.yaml"
         self.metrics = self.path / "metrics.jsonl"
         self.summary = self.path / "summary.json"
-        self.demonstrations = self.path / _DEMONSTRATIONS
+        self.demonstrations = self.path / DEMONSTRATIONS
         self.added = self.demonstrations / "added"
         self.checkpoints = CheckpointFolder(self.path / "checkpoints")
 
@@ -107,27 +104,19 @@ class RunFolder:
             self._mirror.fetch()
         if not self.config.exists():
             raise MenteeError(f"{self.location} is not a run's folder: it has no {self.config.name}.")
-        tree = read_file(self.config)
-        match tree:
-            case {"expert": {"demos": list(demos)}}:
-                demos[:] = [
-                    str(self.path / name) if str(name).startswith(f"{_DEMONSTRATIONS}/") else name for name in demos
-                ]
-        return tree
+        return read_file(self.config)
 
     def fetch_demonstrations(self) -> None:
         if self._mirror:
-            self._mirror.fetch(f"{_DEMONSTRATIONS}/")
+            self._mirror.fetch(f"{DEMONSTRATIONS}/")
 
     def added_files(self) -> list[Path]:
         return sorted(self.added.glob("[!.]*"))
 
     def write_config(self, config: Config) -> None:
-        tree = config.model_dump(mode="json")
+        tree = as_stored(config)
         tree["expert"]["demos"] = [self._keep(source) for source in config.expert.demos]
-        if config.replay.url:
-            tree["replay"]["url"] = without_password(config.replay.url)
-        write_atomically(self.config, yaml.safe_dump(tree, sort_keys=False, allow_unicode=True).encode())
+        write_atomically(self.config, as_yaml(tree))
 
     def write_checkpoint(self, plan: Plan, snapshot: Snapshot) -> None:
         with self._mirror.changing(plan.announce) if self._mirror else nullcontext():
@@ -144,10 +133,10 @@ class RunFolder:
         """Drop what describes training that the checkpoint does not hold, and any row that a crash cut short."""
         self.summary.unlink(missing_ok=True)
         if self.metrics.exists():
-            rows = self.metrics.read_bytes().splitlines(keepends=True)
-            while rows and (not rows[-1].endswith(b"\n") or json.loads(rows[-1])["steps"] > steps):
+            rows = whole_lines(self.metrics)
+            while rows and json.loads(rows[-1])["steps"] > steps:
                 rows.pop()
-            os.truncate(self.metrics, sum(map(len, rows)))
+            os.truncate(self.metrics, sum(len(row) + 1 for row in rows))
 
     def holds_a_run(self) -> bool:
         if self._mirror:
@@ -161,7 +150,7 @@ class RunFolder:
             return path.relative_to(kept.parent).as_posix()
         if not path.is_absolute() or not (self._mirror or is_scratch(path)):
             return source
-        copy = kept / str(len(list(kept.glob("*"))) + 1)
+        copy = kept / f"{len(list(kept.glob('*'))) + 1}-{path.stem}"
         try:
             copy.mkdir(parents=True)
             for file in find_files(path):

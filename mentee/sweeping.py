@@ -5,19 +5,20 @@ import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from mentee.callbacks import Callback, Stop
 from mentee.cluster.runtime import check_that_it_travels, on_a_cluster, private_ray
-from mentee.config import LIMITS
+from mentee.config import LIMITS, as_stored
 from mentee.core.errors import MenteeError
+from mentee.core.messages import Row
 from mentee.core.settings import Config
 from mentee.display import Display, describe_row
 from mentee.grid import Grid, points, split_grid
-from mentee.metrics import Row
+from mentee.likeness import comparable, differing_keys
 from mentee.recipes import Override, Recipe
-from mentee.reporting.groups import IN_THE_RUN, comparable, differing_keys
 from mentee.run_folder import RunFolder
 from mentee.training import Result, configure, resume, train
 
@@ -53,11 +54,11 @@ def sweep(
     if any(config.actors.count is None or (gpus and config.actors.count) for config in configs.values()):
         raise MenteeError("In a sweep actors.count must be a number and, with --gpus, 0.")
     folder, say = RunFolder.named_after(recipe, "sweep") if run_dir is None else RunFolder(run_dir), Display(quiet).say
-    locations = {name: f"{os.fspath(run_dir or folder.path).rstrip('/')}/{name}" for name in configs}
+    root = os.fspath(run_dir).rstrip("/") if run_dir and folder.is_remote else folder.path.absolute()
+    locations = {name: f"{root}/{name}" for name in configs}
     with ExitStack() as stack:
         if not folder.is_remote:
             stack.enter_context(folder.claimed(new=True))
-            locations = {name: str(folder.path.absolute() / name) for name in configs}
         outcomes = {name: row for name in configs if (row := _finished(RunFolder(locations[name]), configs[name]))}
         say(f"Sweeping {len(configs)} runs into {folder.location}, of which {len(outcomes)} have finished before.")
 
@@ -87,8 +88,12 @@ def _finished(folder: RunFolder, config: Config) -> Row | None:
     """Its summary, if an earlier sweep has taken it to these limits."""
     if not folder.holds_a_run():
         return None
-    saved, wanted = comparable(folder.read_config(), folder), comparable(config.model_dump(mode="json"), folder)
-    changed = [key for key in differing_keys([saved, wanted]) if IN_THE_RUN not in saved.get(key, "")]
+    saved, wanted = comparable(folder.read_config(), folder), comparable(as_stored(config), folder)
+    changed = differing_keys([saved, wanted])
+    if "expert.demos" in changed:
+        pairs = zip_longest(json.loads(saved["expert.demos"]), config.expert.demos, fillvalue="")
+        if all(kept in (source, Path(source).stem) for kept, source in pairs):
+            changed.remove("expert.demos")
     for key in changed:
         if not key.startswith("stop."):
             raise MenteeError(
@@ -114,5 +119,5 @@ class _Relay(Callback):
 def _run_one(config: Config, location: str, tell: Callable[[Row], None]) -> Row:
     options: dict[str, Any] = {"quiet": True, "callbacks": _Relay(tell)}
     if RunFolder(location).holds_a_run():
-        return resume(location, {"stop": config.stop.model_dump()}, **options).summary
+        return resume(location, config.model_dump(include={"stop", "replay"}), **options).summary
     return train(config.env.id, config.model_dump(), run_dir=location, **options).summary

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from mentee.callbacks import Callback
+from mentee.config import as_stored
 from mentee.core.errors import MenteeError, import_extra
 from mentee.core.files import write_atomically
 from mentee.core.settings import Config
@@ -35,7 +36,7 @@ def tracking(config: Config, folder: RunFolder) -> Iterator[list[Callback]]:
             id=id_file.read_text(),
             resume="allow",
             dir=folder.path,
-            config=config.model_dump(mode="json", exclude={"replay": {"url"}}),
+            config=as_stored(config),
             # By default it would also upload the command line, which may hold a password, and the terminal's output.
             settings=wandb.Settings(x_disable_meta=True, console="off", disable_code=True, disable_git=True),
         )

@@ -34,7 +34,7 @@ def open_trained(run: str | os.PathLike[str], overrides: Iterable[Override], bes
     return trained
 
 
-def open_alone(run: str | os.PathLike[str], best: bool, encoder: Any) -> Trained:
+def open_without_env(run: str | os.PathLike[str], best: bool, encoder: Any) -> Trained:
     """Without the environment, and in float32, so that it acts alike on any machine and once it is exported."""
     folder, network = RunFolder(run), {} if encoder is None else {"encoder": encoder}
     return _with_policy(folder, as_saved(merge(folder.read_config(), {"network": network})), best, precision="float32")

@@ -10,7 +10,7 @@ from typing import Any
 from mentee.callbacks import Callback, Callbacks
 from mentee.cluster.plan import Plan
 from mentee.cluster.team import assemble
-from mentee.config import Resolved, as_saved, resolve
+from mentee.config import LIMITS, Resolved, as_saved, as_stored, resolve
 from mentee.core.errors import MenteeError
 from mentee.core.own_code import is_from_python, name_of
 from mentee.core.settings import Config
@@ -84,7 +84,7 @@ def configure(recipe: Recipe, overrides: Iterable[Override]) -> Resolved:
 
 def _refuse_to_change_what_is_fixed(config: Config, changes: Tree) -> None:
     """Code may have moved, or be given again from Python. Whether it still fits shows when the weights are loaded."""
-    saved, movable = config.model_dump(mode="json"), [name for name in config.code_names if is_from_python(name)]
+    saved, movable = as_stored(config), [name for name in config.code_names if is_from_python(name)]
     for section, names in _FIXED.items():
         changed = changes.get(section, {})
         for name in names & changed.keys() if isinstance(changed, dict) else ():
@@ -101,7 +101,7 @@ def _run(resolved: Resolved, folder: RunFolder, address: str | None, callbacks: 
         from mentee.cluster.own_redis import sign_in
 
         config = config.model_copy(update={"replay": sign_in(config.replay)})
-    first_weights = {} if folder.checkpoints.exists() else inherited_weights(blueprint)
+    first_weights = {} if folder.checkpoints.exists() else inherited_weights(config.network.weights, blueprint)
     with tracking(config, folder) as trackers, open_display(quiet) as display:
         callbacks.members += trackers
         searched = with_searches_done(config, folder.demonstrations, address, display.say)
@@ -127,7 +127,7 @@ def _run(resolved: Resolved, folder: RunFolder, address: str | None, callbacks: 
             summary = Driver(plan, team, folder, display, inbox, callbacks).run()
             summary |= {"search_steps": loaded.search_steps} if loaded.search_steps else {}
             folder.write_summary(summary)
-        display.say(f"{_closing_words(summary['reason'], config, folder)}\n{describe_row(summary)}")
+        display.say(f"{_closing_words(summary['reason'], folder)}\n{describe_row(summary)}")
         if summary["steps_per_second"]:
             display.say(f"Bottleneck: {summary['bottleneck']}.")
     return Result(folder.location, summary)
@@ -146,8 +146,8 @@ def _opening_line(plan: Plan, folder: RunFolder, actors: int, device: str) -> st
     )
 
 
-def _closing_words(reason: str, config: Config, folder: RunFolder) -> str:
-    if hasattr(config.stop, reason):
+def _closing_words(reason: str, folder: RunFolder) -> str:
+    if reason in LIMITS:
         return (
             f"Reached stop.{reason}. To train on, raise or lift it: mentee resume {folder.location} stop.{reason}=null"
         )

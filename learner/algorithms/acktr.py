@@ -26,7 +26,7 @@ class ACKTRSettings(ActorCriticSettings):
     cold_updates: Count = 20
     """Updates by plain SGD while the first factors gather."""
     cold_rate: Positive | None = None
-    """The rate of those updates; by default `rate`."""
+    """The rate of those updates. `null` takes `rate`."""
     refresh: Count = 10
     """Updates between eigendecompositions. Each is computed beside training, and takes effect at the next."""
     factor_decay: Fraction = 0.99

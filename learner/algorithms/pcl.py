@@ -21,7 +21,7 @@ class PathSettings(OffPolicySettings):
     window: Count = 10
     """d, the steps over which consistency is asked."""
     length: Count = 20
-    """Steps in a path. Episodes no longer than this are replayed whole."""
+    """Steps in a path. PCL replays episodes whole if they are no longer."""
     value_ratio: Positive = 1
     """c, the value's learning rate over the policy's."""
     clip: Adjustable[Positive] = 1e9

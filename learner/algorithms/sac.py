@@ -12,6 +12,7 @@ from mentee.core.batches import Examples, Inputs, Paths
 from mentee.core.devices import upload
 from mentee.core.networks import ValueNetwork
 from mentee.core.policy import Blueprint
+from mentee.core.rollout import Rollout
 from mentee.core.settings import Adjustable, Config, Count, Fraction, Positive
 from mentee.core.spaces import MASK, Spaces
 from mentee.learner.algorithm import Context, Stats
@@ -27,7 +28,7 @@ class SACSettings(OffPolicySettings):
     variant: Literal["automatic", "fixed", "original"] = "automatic"
     """`automatic` tunes the temperature and `fixed` does not. `original` is fixed, and has a value network."""
     temperature: Adjustable[Positive] = 0.2
-    """α, or its first value where it is tuned."""
+    """α. For `automatic` it is the first value, and takes no schedule."""
     target_entropy: float | None = None
     """What `automatic` steers to: by default -1 for each action dimension, or 0.3 × log(allowed actions)."""
     entropy_in_target: bool = True
@@ -123,10 +124,10 @@ class SAC(OffPolicy[SACSettings]):
         self._graphed_critic_update = self.graphed(self.update_critics)
         self._graphed_policy_update = self.graphed(self.update_policy)
 
-    def adjust(self, section: str, name: str, value: float) -> None:
-        super().adjust(section, name, value)
-        if name == "temperature":
-            self.log_temperature.data.fill_(math.log(value))
+    def learn(self, rollouts: list[Rollout], steps: int) -> Stats:
+        if self.settings.variant != "automatic":  # a schedule or a resume may have changed it
+            self.log_temperature.data.fill_(math.log(self.settings.temperature))
+        return super().learn(rollouts, steps)
 
     def settle(self) -> None:
         follow(*self._following, rate=1)

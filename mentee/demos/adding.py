@@ -8,11 +8,10 @@ from mentee.cluster.own_redis import sign_in
 from mentee.config import resolve
 from mentee.core.action_log import ActionLog
 from mentee.core.errors import MenteeError
-from mentee.core.files import write_atomically
+from mentee.core.files import users_path, write_atomically
 from mentee.core.settings import ReplaySettings
 from mentee.demos.loading import Demonstrations
 from mentee.demos.reading import read
-from mentee.recipes import users_path
 from mentee.replay.files import blaming, find_files
 from mentee.replay.npz import npz_bytes
 from mentee.replay.sets import SharedSet

@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from mentee.arguments import AsJson, Overrides, Recipe, Run
+from mentee.arguments import AsJson, Overrides, RecipeName, Run
+from mentee.core.files import users_path
 
 demos = typer.Typer(help="Look at, convert, record, make and add demonstrations.", no_args_is_help=True)
 
@@ -42,13 +43,13 @@ def convert(
     """Write demonstrations in another format."""
     from mentee.demos import converting
 
-    converting.convert(file.expanduser(), target.expanduser(), env)
+    converting.convert(users_path(file), users_path(target), env)
     print(f"Wrote {target}.")
 
 
 @demos.command()
 def record(
-    recipe: Recipe,
+    recipe: RecipeName,
     file: Annotated[Path, typer.Argument(help="A .json action log. If it exists, games are added to it.")],
     overrides: Overrides = None,
     start: Annotated[Path | None, typer.Option("--from", help="Begin where this log ends, as at a gap.")] = None,
@@ -61,7 +62,7 @@ def record(
     from mentee.recipes import read_overrides, read_recipe
 
     config = resolve(read_recipe(recipe), read_overrides(overrides or [])).config
-    recording.record(config, file.expanduser(), start and start.expanduser(), keys, speed, say)
+    recording.record(config, users_path(file), start and users_path(start), keys, speed, say)
 
 
 @demos.command()
@@ -77,17 +78,17 @@ def generate(
     from mentee.config import resolve
     from mentee.core.errors import MenteeError
     from mentee.demos.making import generate_file, generate_from_run
-    from mentee.recipes import bundled, read_overrides, read_recipe, users_path
+    from mentee.recipes import bundled, read_overrides, read_recipe
     from mentee.trained import open_trained
 
     changes = [*(overrides or []), *([] if episodes is None else [f"expert.episodes={episodes}"])]
     if recipe not in bundled() and ("://" in recipe or (users_path(recipe) / "config.yaml").exists()):
-        log = generate_from_run(open_trained(recipe, changes), file.expanduser(), least)
+        log = generate_from_run(open_trained(recipe, changes), users_path(file), least)
     elif least is not None:
         raise MenteeError(f"--least is for the games of a trained run, and {recipe} is not a run's folder.")
     else:
         config, blueprint = resolve(read_recipe(recipe), read_overrides(changes))
-        log = generate_file(config, blueprint.spaces, file.expanduser(), address, say)
+        log = generate_file(config, blueprint.spaces, users_path(file), address, say)
     print(f"Wrote {len(log.games)} games, {sum(len(game.actions) for game in log.games):,} steps in all, to {file}.")
 
 
@@ -118,7 +119,7 @@ def gaps(
     from mentee.demos.gaps import report_gaps
     from mentee.trained import open_trained
 
-    found = report_gaps(open_trained(run, overrides or []), folder.expanduser(), episodes)
+    found = report_gaps(open_trained(run, overrides or []), users_path(folder), episodes)
     for rank, gap in enumerate(found, 1):
         files = ", ".join(str(folder / gap[kind]) for kind in ("picture", "start") if kind in gap)
         print(

@@ -10,9 +10,9 @@ from mentee.actors.catalogue import Description
 from mentee.actors.playback import misfit, own_settings, played_actions, render, replay_scores
 from mentee.core.action_log import ActionLog
 from mentee.core.errors import MenteeError
-from mentee.core.files import write_atomically
+from mentee.core.files import users_path, write_atomically
 from mentee.demos.reading import read
-from mentee.recipes import read_recipe, users_path
+from mentee.recipes import read_recipe
 from mentee.replay.files import blaming, find_files
 from mentee.replay.minari_datasets import check_dataset_name, write_dataset
 from mentee.replay.npz import npz_bytes

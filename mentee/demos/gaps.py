@@ -121,7 +121,7 @@ def _describe(group: list[_Straying], trained: Trained, stem: Path) -> dict[str,
         emulator.reset(game.seed)
         steps = checked_steps(emulator, game, 1)
         rewards = [next(steps).reward for _ in range(at)]
-        memory, screen = emulator.memory(), emulator.screen()
+        memory, screen = emulator.ram(), emulator.screen()
     addresses = trained.config.map.exact + trained.config.map.near
     facts = {"games": len(group), "steps_lost": sum(member.steps_lost for member in group), "step": at}
     gap = facts | {"score": sum(rewards), "place": (memory[addresses] if addresses else memory[:16]).tolist()}

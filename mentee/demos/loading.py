@@ -121,7 +121,7 @@ class Demonstrations:
         if np.isnan(game.rewards).any():
             if expert.advantage != "simple":
                 yield "has no rewards; set expert.advantage=simple"
-            if not self._corrected and expert.share:
+            if not self._corrected and any(self.config.values_of("expert", "share")):
                 yield "has no rewards, so it cannot be replayed; set expert.share=0 and expert.weight=1 to imitate it"
         elif expert.advantage == "reward" and returns_to_go(game.rewards, game.ended, gamma).min() < 0:
             yield "has negative returns, with which expert.advantage=reward pushes away from the expert; use simple"

@@ -72,7 +72,8 @@ def with_searches_done(config: Config, folder: Path, address: str | None, announ
         guiding = _off_in_timing(Path(source), config) if config.map else None
         if guiding or source == EXPLORE:
             log = _search(config, guiding, address, announce)
-            path = folder.absolute() / f"searched-{hashlib.sha256(log.model_dump_json().encode()).hexdigest()[:8]}.json"
+            digest = hashlib.sha256(log.model_dump_json().encode()).hexdigest()[:8]
+            path = folder.absolute() / f"searched-{digest}-{Path(source).stem}.json"
             write(log, path, None)
             source = str(path)
         sources.append(source)

@@ -4,20 +4,18 @@ import json
 import os
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from mentee.core.errors import MenteeError
-from mentee.recipes import Tree, flatten
+from mentee.core.files import whole_lines
+from mentee.likeness import comparable, differing_keys
 from mentee.run_folder import RunFolder
 
 # A curve has fewer pixels than this, and the score is a running mean already.
 _MOST_ROWS = 2000
 _MOST_RUNS = 1000
-# They have no bearing on what is learnt, or how fast.
-_INCIDENTAL = ("seed", "format_version", "replay.url", "checkpoint.seconds", "wandb.project")
-IN_THE_RUN = "(in the run)"
 
 
 class Run(NamedTuple):
@@ -42,23 +40,10 @@ def read_runs(locations: Iterable[str | os.PathLike[str]]) -> list[Run]:
         raise MenteeError(f"A report takes from 1 to {_MOST_RUNS:,} runs, not {len(found):,}.")
     runs = []
     for folder in map(RunFolder, found):
-        runs.append(Run(folder.name, comparable(folder.read_config(), folder), _read_columns(folder)))
+        settings = comparable(folder.read_config(), folder)
+        settings.pop("seed", None)
+        runs.append(Run(folder.name, settings, _read_columns(folder)))
     return runs
-
-
-def comparable(config: Tree, folder: RunFolder) -> dict[str, str]:
-    """As text, by dotted name."""
-    settings = flatten(config)
-    if isinstance(demos := settings.get("expert.demos"), list):
-        settings["expert.demos"] = [
-            IN_THE_RUN if str(name).startswith(str(folder.demonstrations)) else name for name in demos
-        ]
-    return {key: _as_text(value) for key, value in settings.items() if key not in _INCIDENTAL}
-
-
-def differing_keys(all_settings: list[dict[str, str]]) -> list[str]:
-    keys = dict.fromkeys(key for settings in all_settings for key in settings)
-    return [key for key in keys if len({settings.get(key) for settings in all_settings}) > 1]
 
 
 def grouped(runs: list[Run]) -> list[Group]:
@@ -81,13 +66,8 @@ def grouped(runs: list[Run]) -> list[Group]:
     return list(map(Group, labels, alike.values()))
 
 
-def _as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
-
-
 def _read_columns(folder: RunFolder) -> dict[str, np.ndarray]:
-    # What follows the last line's end is a row that is still being written.
-    lines = folder.metrics.read_bytes().split(b"\n")[:-1] if folder.metrics.exists() else []
+    lines = whole_lines(folder.metrics)
     kept = lines[:: -1 - len(lines) // _MOST_ROWS][::-1]
     try:
         rows = [json.loads(line) for line in kept if line.strip()]

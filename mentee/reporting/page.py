@@ -16,11 +16,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from mentee.core.errors import MenteeError
-from mentee.core.files import write_atomically
+from mentee.core.files import users_path, write_atomically
+from mentee.likeness import differing_keys
 from mentee.metrics import ACTOR_STAGES, LEARNER_STAGES
-from mentee.recipes import users_path
 from mentee.reporting import statistics
-from mentee.reporting.groups import Group, Run, differing_keys, grouped, read_runs
+from mentee.reporting.groups import Group, Run, grouped, read_runs
 
 _SCORES = ("score", "eval/score")
 _OTHERS = ("length", "expert_accuracy", "practice_success", "entropy", "steps_per_second")

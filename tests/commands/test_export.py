@@ -12,7 +12,7 @@ import torch
 
 import mentee
 from mentee import MenteeError
-from mentee.core.portable import _ImageReader
+from mentee.core.exported_policy import _ImageReader
 from mentee.core.spaces import Image
 from tests.commands.exported import Exported
 from tests.commands.runs import train

@@ -13,7 +13,7 @@ from mentee import MenteeError
 from mentee.core.settings import ADJUSTABLE, ExpertSettings
 from mentee.learner.algorithms import ALGORITHMS
 from mentee.run_folder import RunFolder
-from tests.commands.runs import BATCH, resume, rows, state, tiny, train
+from tests.commands.runs import BATCH, files, resume, rows, state, tiny, train
 
 
 class Diary(mentee.Callback):
@@ -41,7 +41,11 @@ class Diary(mentee.Callback):
 class Telling(gymnasium.Wrapper):
     def step(self, action):
         observation, *outcome, _ = super().step(action)
-        return observation, *outcome, {"second": np.array([7])} if observation[1] == 2 else {"depth": observation[1]}
+        return (
+            observation,
+            *outcome,
+            {"second": np.array([7])} if observation[1] == 2 else {"depth": observation[1], "absent": np.inf},
+        )
 
 
 def watched(callback, *settings, env="tests.envs:Countdown-v0", batches=6):
@@ -195,3 +199,21 @@ def test_weights_and_biases_gets_the_rows_and_no_password(cli, monkeypatch, redi
     )
     password = re.search(":([^:/]+)@", redis_url)[1].encode()
     assert not [file for file in tmp_path.rglob("*") if file.is_file() and password in file.read_bytes()]
+
+
+def test_an_environment_that_fails_in_an_evaluation_does_not_end_the_run(monkeypatch):
+    monkeypatch.setattr("mentee.actors.evaluation.make_emulator", lambda _: 1 / 0)
+    summary = train("CartPole-v1", "ppo", "eval.every=1").summary
+    assert (summary["reason"], summary["eval/score"]) == ("steps", None)
+
+
+def test_a_fixed_temperature_can_change_at_a_resume():
+    run = train("CartPole-v1", "sac", "algo.variant=fixed")
+    assert resume(run, "algo.temperature=0.01", batches=3).summary["temperature"] == pytest.approx(0.01)
+
+
+def test_an_inherited_run_leaves_no_password_and_no_reward_scale():
+    train("CartPole-v1", "ppo", run_dir="memory://user:hunter2@host/first")
+    run = train("CartPole-v1", "ppo", "network.weights=memory://user:hunter2@host/first", "algo.rewards=raw")
+    assert state(run)["shape_rewards.moments.scale"] == 1
+    assert not [path for path, content in files(run.path).items() if b"hunter2" in content]

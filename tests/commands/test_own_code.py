@@ -36,10 +36,10 @@ class Encoder(torch.nn.Linear):
 
 factor, lock = 2, threading.Lock()
 settings = {"actors.count": 1, "env.count": 2, "stop.steps": 64, "network.encoder": Encoder, "env.wrappers": Scaled}
-gymnasium.register("Mine-v0", Countdown, kwargs={"lengths": [5]})
+gymnasium.register("Taxi-v4", Countdown, kwargs={"lengths": [5]})
 import ray
 ray.init("local", num_cpus=2, include_dashboard=False)
-for env in (lambda: Countdown([4]), "Mine-v0"):
+for env in (lambda: Countdown([4]), "Taxi-v4"):
     run = mentee.train(env, settings, quiet=True)
     print(run.summary["score"], mentee.evaluate(run, episodes=1)["mean"], mentee.load(run).act([0, 0]) in (0, 1))
 try:
@@ -147,6 +147,7 @@ def test_games_with_several_action_parts_are_demonstrations(file):
         ({"env.id": "yaml:safe_dump"}, "yaml:safe_dump is not a subclass of Env"),
         ({"env.wrappers": "subprocess:Popen"}, "is not a subclass of Wrapper"),
         ({"env.wrappers": "ClipRewards"}, "Did you mean ClipReward?"),
+        ({"env.wrappers": "NormalizeObservation"}, "no checkpoint would hold"),
         ({"env.wrappers": "ClipAction"}, "ClipAction does not fit CartPole-v1"),
         ({"env.id": "ALE/Pong-v5", "env.wrappers": "ClipReward"}, "env.wrappers does not apply"),
         ({"env.id": "Pendulum-v1", "env.masks": True}, "env.masks needs discrete actions"),
@@ -178,3 +179,47 @@ def test_no_file_names_the_code_that_runs():
     checkpoints.save(manifest.blueprint.model_copy(update={"network": network}), manifest.progress, arrays, [], 1)
     assert mentee.load(run).act(np.zeros(4)) in (0, 1)
     assert "this" not in sys.modules
+
+
+def test_one_object_for_all_slots_is_refused():
+    env = Countdown()
+    with pytest.raises(MenteeError, match="returns the same object each time"):
+        train(lambda: env, "ppo")
+
+
+def test_kwargs_come_back_as_they_were_given():
+    kwargs = {"goal": (1, (2, 3)), "limit": float("inf"), "name": "1e3", "twice": [(), ()]}
+    run = train(lambda **given: Countdown([3 if given == kwargs else 9]), "ppo", {"env.kwargs": kwargs})
+    assert (
+        run.summary["score"] == mentee.evaluate(run, episodes=1)["mean"] == resume(run, batches=3).summary["score"] == 3
+    )
+
+
+def test_a_lambda_that_is_made_again_has_the_same_name():
+    first, second, other = (own_code.name_of(lambda n=n: Countdown([n])) for n in (2, 2, 3))
+    assert first == second != other
+
+
+def test_a_constant_must_be_a_buffer_and_may_be_infinite():
+    class Projected(torch.nn.Module):
+        def __init__(self, shape, kept):
+            super().__init__()
+            self.register_buffer("directions", torch.randn(shape[0], 3), persistent=kept)
+            self.register_buffer("mask", torch.tensor([0, 0, -torch.inf]))
+
+        def forward(self, observations):
+            return (observations @ self.directions + self.mask).softmax(-1)
+
+    with pytest.raises(MenteeError, match="same state_dict give different results"):
+        train("CartPole-v1", "ppo", {"network.encoder": Projected, "network.kwargs.kept": False})
+    run = train("CartPole-v1", "ppo", {"network.encoder": Projected, "network.kwargs.kept": True})
+    assert mentee.load(run).act(np.zeros(4)) in (0, 1)
+
+
+def test_no_code_is_imported_from_a_runs_folder():
+    config = train("CartPole-v1", "ppo", run_dir="runs/theirs").path / "config.yaml"
+    Path("runs/theirs/code.py").write_text("open('ran', 'w')")
+    config.write_text(config.read_text().replace("encoder: plain", "encoder: runs.theirs.code:Net"))
+    with pytest.raises(MenteeError, match="lies in a run's folder"):
+        mentee.load("runs/theirs")
+    assert not Path("ran").exists()

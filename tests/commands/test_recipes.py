@@ -89,3 +89,25 @@ def test_a_recipe_saved_another_way_means_the_same(content):
 def test_a_faulty_recipe_is_refused_with_its_name(content, message):
     with pytest.raises(MenteeError, match=rf"mine\.yaml.*{message}"):
         config_of(written(content))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (RECIPE + "#" * 2**20, "over the limit of 1 MB"),
+        ("seed: " + "[" * 10**5, "may nest 16 deep"),
+        ("a: &x 1\nb: *x", "aliases"),
+    ],
+    ids=["size", "nesting", "aliases"],
+)
+def test_a_recipe_past_a_limit_is_refused(content, message):
+    with pytest.raises(MenteeError, match=message):
+        config_of(written(content))
+
+
+def test_paths_may_have_spaces_and_a_tilde(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    Path("my recipes").mkdir()
+    Path("my recipes/a b.yaml").write_text(RECIPE + "expert:\n  demos: ~/my games.npz\nnetwork:\n  weights: ~old run\n")
+    config = config_of("~/my recipes/a b.yaml")
+    assert (config.expert.demos, config.network.weights) == ([f"{tmp_path}/my games.npz"], f"{tmp_path}/~old run")

@@ -15,6 +15,7 @@ import mentee
 from mentee import MenteeError
 from mentee.reporting import statistics
 from mentee.reporting.groups import grouped, read_runs
+from tests.commands.runs import train
 
 HOSTILE = "<img src=x onerror=alert(1)> & $x^$ {{ 7 }}"
 
@@ -93,3 +94,14 @@ def test_what_is_not_a_run_is_named():
     ]:
         with pytest.raises(MenteeError, match=message):
             mentee.report(*runs, output=output)
+
+
+def test_runs_that_keep_copies_of_different_demonstrations_are_not_seeds(record):
+    for name in ("few", "many"):
+        np.savez(name, **record("CartPole-v1"))
+        for seed in (0, 1):
+            train(
+                "CartPole-v1", "ppo", f"expert.demos={name}.npz", f"seed={seed}", run_dir=f"memory://demos/{name}{seed}"
+            )
+    groups = [(group.label, len(group.runs)) for group in grouped(read_runs(["memory://demos"]))]
+    assert groups == [('expert.demos=["few"]', 2), ('expert.demos=["many"]', 2)]

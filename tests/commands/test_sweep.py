@@ -86,3 +86,5 @@ def test_a_sweep_trains_what_train_would_and_only_what_is_missing(shared_ray):
     with pytest.raises(MenteeError, match=r"1 of 2 runs failed, such as env\.kwargs\.length=0: .* NaN"):
         sweep("actors.count=1", **{"env.kwargs.length": [0, 4]})
     assert mentee.status("sweep/env.kwargs.length=4").items() >= {"score": 4, "actors": 1, "state": "finished"}.items()
+    with pytest.raises(MenteeError, match="was trained with seed=0, not 5"):
+        sweep("actors.count=1", "seed=5", **{"env.kwargs.length": [4]})

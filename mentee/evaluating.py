@@ -6,7 +6,8 @@ from typing import Any
 from mentee.actors.catalogue import visible
 from mentee.actors.evaluation import mean_score, play_games
 from mentee.core.errors import MenteeError
-from mentee.recipes import Override, users_path
+from mentee.core.files import users_path
+from mentee.recipes import Override
 from mentee.trained import open_trained
 
 

@@ -50,7 +50,7 @@ class _ImageReader(nn.Module):
         return planes.permute(0, 2, 3, 1)
 
 
-class Portable(nn.Module):
+class ExportedPolicy(nn.Module):
     """What it must carry from step to step, it takes and returns as one row of numbers, which is 0 at a reset."""
 
     def __init__(self, policy: Policy, spaces: Spaces, translation: np.ndarray | None, sampled: bool) -> None:
