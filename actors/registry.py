@@ -1,12 +1,11 @@
 """Finds and makes the Gymnasium environment that `env.id` names."""
 
-import importlib
-from importlib.metadata import entry_points
 from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
+from mentee.actors.providers import import_until_registered
 from mentee.core import own_code
 from mentee.core.errors import MenteeError, nearest
 from mentee.core.settings import EnvSettings, Wrapper
@@ -49,11 +48,7 @@ def find_spec(env_id: str) -> EnvSpec:
     if _names_a_maker(env_id):
         return EnvSpec(_UNREGISTERED, own_code.find(env_id, "env.id", gymnasium.Env, functions=True))
     module, _, name = env_id.rpartition(":")
-    for provider in ("ale_py", "vizdoom.gymnasium_wrapper"):
-        if name not in gymnasium.registry:
-            importlib.import_module(provider)
-    if name not in gymnasium.registry:
-        _load_plugins()
+    import_until_registered(name)
     if name not in gymnasium.registry:
         in_a_namespace = [known for known in gymnasium.registry if known.endswith(f"/{name}")]
         hint = nearest(name, in_a_namespace) or nearest(name, gymnasium.registry)
@@ -93,15 +88,3 @@ def _refuse_running_statistics(env: gymnasium.Env[Any, Any]) -> None:
                 "network.normalise and algo.rewards=normalised do the same, and are saved."
             )
         env = env.env
-
-
-def _load_plugins() -> None:
-    """Packages declare how their environments are registered, though Gymnasium no longer looks."""
-    for plugin in entry_points(group="gymnasium.envs"):
-        before = len(gymnasium.registry)
-        try:
-            register = plugin.load()
-            if callable(register) and len(gymnasium.registry) == before:
-                register()
-        except ImportError:  # of a package that has nothing to do with this run
-            continue

@@ -223,3 +223,16 @@ def test_no_code_is_imported_from_a_runs_folder():
     with pytest.raises(MenteeError, match="lies in a run's folder"):
         mentee.load("runs/theirs")
     assert not Path("ran").exists()
+
+
+def test_an_installed_package_is_found_by_the_beginning_of_its_ids(tmp_path, monkeypatch):
+    files = {
+        "gym_hedge_maze-1.dist-info/METADATA": "Name: gym-hedge-maze\nVersion: 1\nRequires-Dist: gymnasium>=1\n",
+        "gym_hedge_maze-1.dist-info/RECORD": "hedge_maze/__init__.py,,\n",
+        "hedge_maze/__init__.py": "import gymnasium\ngymnasium.register('HedgeMazeBig-v0', 'tests.envs:Countdown')",
+    }
+    for name, text in files.items():
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+    assert train("HedgeMazeBig-v0", "ppo").summary["score"] == 3
