@@ -16,8 +16,8 @@ from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
+from benchmarks import endings
 from benchmarks.offline import offline_ray_variables
-from benchmarks.rates import read_rows
 
 WORLD_ONE = 30_300
 # Each adds to the one before.
@@ -74,12 +74,6 @@ class Bench:
                 )
         return "; ".join(parts)
 
-    def curve(self, run: Path) -> str:
-        rows = [row for row in read_rows(run) if row["score"] is not None]
-        return "Training: " + ", ".join(
-            f"{row['score']:,.0f} at {row['seconds']:.0f} s" for row in rows[:: len(rows) // 8 + 1]
-        )
-
 
 def first_room(bench: Bench) -> Iterator[str]:
     for seed in range(3):
@@ -102,7 +96,8 @@ def world_one(bench: Bench, settings: str = "", searching: str = "") -> Iterator
     demos, account = bench.search("montezuma", bench.recording, searching)
     yield f"Search: {account}"
     run = bench.train("montezuma", demos, f"{settings} {searching}")
-    yield from (bench.curve(run), bench.scores(run))
+    yield bench.scores(run)
+    endings.draw(run, run / "endings.png")
     yield bench.mentee("demos", "gaps", run, run / "gaps").decode()
     yield f"Cloning alone: {bench.scores(bench.train('montezuma', demos, f'{settings} {searching} {CLONING_ALONE}'))}"
 

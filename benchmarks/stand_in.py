@@ -90,8 +90,8 @@ def _claim(order):
 
 
 def recipe(**kwargs):
-    """The arguments with which `mentee train` plays it."""
-    return ["benchmarks.stand_in:Match-v0", f"env.kwargs={json.dumps(kwargs, default=str)}"]
+    """The arguments with which `mentee train` plays it. Looking for masks would use up a fault in a reset."""
+    return ["benchmarks.stand_in:Match-v0", "env.masks=false", f"env.kwargs={json.dumps(kwargs, default=str)}"]
 
 
 def write_demonstrations(path, episodes=20):

@@ -10,11 +10,11 @@ import pytest
 
 import mentee
 from mentee import MenteeError
-from mentee.agent import open_trained
 from mentee.demos.converting import convert, inspect
 from mentee.demos.gaps import report_gaps
 from mentee.demos.making import generate_file
 from mentee.run_folder import RunFolder
+from mentee.trained import open_trained
 from tests.commands.demos import LEDGE, MAP, ledge_games, resolved, saved
 from tests.commands.runs import resume, train
 
@@ -68,7 +68,7 @@ def test_a_recording_at_another_frame_skip_is_searched_once_and_kept(shared):
         ({"search.until": [99, 1], "search.score": None}, r"search\.until has an address"),
         ({"map.near": []}, "a search needs a map"),
         ({"expert.demos": "missing.json"}, "missing.json"),
-        ({"env.id": "Pendulum-v1"}, "need discrete actions"),
+        ({"env.id": "Pendulum-v1"}, "need Discrete actions"),
     ],
 )
 def test_a_search_that_cannot_work_says_why(settings, cause):

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 import gymnasium
@@ -21,6 +22,7 @@ from mentee.trained import open_trained
 from tests.commands.runs import resume, state, train
 from tests.encoders import Mixed
 from tests.envs import Countdown
+from tests.learning.envs import Doors
 
 NOTEBOOK = """
 import threading, gymnasium, torch, mentee
@@ -236,3 +238,14 @@ def test_an_installed_package_is_found_by_the_beginning_of_its_ids(tmp_path, mon
         Path(name).write_text(text)
     monkeypatch.syspath_prepend(tmp_path)
     assert train("HedgeMazeBig-v0", "ppo").summary["score"] == 3
+
+
+def test_masks_are_found_after_a_reset_that_hangs():
+    pauses = [60]
+
+    class Slow(Doors):
+        def reset(self, **options):
+            time.sleep(pauses.pop() if pauses else 0)
+            return super().reset(**options)
+
+    assert train(Slow, "ppo", "actors.timeout=0.5").summary["restarts"] == 0

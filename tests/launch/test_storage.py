@@ -54,7 +54,7 @@ def test_the_stored_checkpoint_is_whole_at_every_moment(uri, before_each_upload)
     def check(_):
         if "checkpoints/latest.safetensors" in names(uri):
             folder = RunFolder(uri)
-            folder._mirror.fetch(everything=True)
+            folder._mirror.fetch("")
             checked.append(sum(steps for _, steps, _ in folder.checkpoints.replay_chunks()))
 
     before_each_upload(check)
