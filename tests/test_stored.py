@@ -11,7 +11,11 @@ from tests.conftest import ROOT
 
 STORED = ROOT / "tests" / "stored" / "0.1.0"
 # What that release's own `evaluate` gave.
-SCORES = {"lamp-ppo": [2, 1, 2, 4], "pendulum-sac": [-968.8217, -1176.4862, -1028.2693, -1547.9621]}
+SCORES = {
+    "lamp-ppo": [2, 1, 2, 4],
+    "pole-acktr": [19, 18, 38, 24],
+    "pendulum-sac": [-968.8217, -1176.4862, -1028.2693, -1547.9621],
+}
 
 
 @pytest.fixture(params=SCORES)
