@@ -15,7 +15,7 @@ from mentee.actors.forks import Forks
 from mentee.trained import open_trained
 
 GAMES, ROOMS_SHOWN = 30, 6
-ROOM, X, Y = 3, 42, 43  # in the console's RAM
+ROOM, X, Y, DYING = 3, 42, 43, 55  # in the console's RAM
 _TOP = 313  # the RAM's y of the screen's first row
 
 
@@ -31,12 +31,9 @@ def endings(run: Path) -> list[Ending]:
     trained, last = open_trained(run, [f"env.count={GAMES}"]), {}
 
     def watch(emulator: Emulator) -> None:
-        room, x, y = emulator.ram()[[ROOM, X, Y]].tolist()
-        before = last.get(emulator)
-        # The screen as it is entered, since it flashes at a death.
-        last[emulator] = Ending(
-            room, x, _TOP - y, before.screen if before and before.room == room else emulator.screen()
-        )
+        room, x, y, dying = emulator.ram()[[ROOM, X, Y, DYING]].tolist()
+        if not dying:
+            last[emulator] = Ending(room, x, _TOP - y, emulator.screen())
 
     games = play_games(trained.policy, trained.config, range(GAMES), trained.greedy, pool=Forks(1), watch=watch)
     limit = trained.config.env.max_steps
