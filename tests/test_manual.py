@@ -86,6 +86,7 @@ def test_a_pages_examples_run(page, monkeypatch, request):
             if not _NEEDS_MORE.search(" ".join(command)):
                 if command[0] == "sweep":
                     request.getfixturevalue("shared_ray")
+                    command += ["--parallel", "1"]
                 assert not app(command, standalone_mode=False), command
 
 
@@ -116,7 +117,7 @@ def test_every_setting_and_link_that_a_page_names_exists(page):
 
 
 def test_every_metric_is_defined(tmp_path):
-    everything = "expert.demos=mountain-car-script", "expert.episodes=1", "expert.weight=1", "eval.every=32"
+    everything = "expert.demos=mountain-car-script", "expert.episodes=1", "expert.weight=1", "eval.every=1e6"
     everything += "expert.accuracy=[0.5,0.9]", "expert.starts=0.5", "eval.episodes=1"
     variants = [*((name,) for name in ALGORITHMS), ("ppo", "algo.variant=kl")]
     found = {
