@@ -6,7 +6,7 @@ SETTINGS ?=
 RUN := runs/my-way-home-$(shell date +%Y%m%d-%H%M%S)
 BIN := .venv/bin
 
-.PHONY: run test test-cluster lint docs bench bench-gpu results
+.PHONY: run test test-cluster lint docs bench bench-demos bench-gpu results
 
 run: .venv/.installed
 	$(BIN)/mentee train my-way-home $(SETTINGS) --run-dir $(RUN)
@@ -29,6 +29,9 @@ docs: .venv/.installed
 bench: .venv/.with-bench
 	$(BIN)/python -m benchmarks.compare
 
+bench-demos: .venv-demos/.installed
+	.venv-demos/bin/python -m benchmarks.demos
+
 bench-gpu: .venv/.with-bench
 	$(BIN)/python -m benchmarks.gpu
 
@@ -47,3 +50,9 @@ results: .venv/.with-bench
 .venv/.with-dev .venv/.with-bench .venv/.with-cluster-tests: .venv/.with-%: pyproject.toml | .venv/.with-torch
 	$(BIN)/pip install --quiet --editable '.[$*]'
 	touch $@ .venv/.installed
+
+.venv-demos/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv-demos
+	.venv-demos/bin/pip install --quiet $(TORCH)
+	.venv-demos/bin/pip install --quiet --editable '.[bench-demos]'
+	touch $@

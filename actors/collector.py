@@ -1,5 +1,6 @@
 """Plays the policy in a set of slots, and records rollouts."""
 
+import math
 from collections.abc import Sequence
 from itertools import islice
 from time import perf_counter
@@ -59,7 +60,8 @@ class Collector:
         self._inference.load(weights)
         length = self._config.algo.steps
         harvest = Harvest()
-        recordings = [_Recording(self._spaces, desk, slots, length) for desk, slots in self._groups]
+        held = self._config.algo.steps_per_draw
+        recordings = [_Recording(self._spaces, desk, slots, length, held) for desk, slots in self._groups]
         emulating = 0.0
         for recording in recordings:
             recording.desk.ask(recording.noise[0])
@@ -78,7 +80,9 @@ class Collector:
             harvest.next_episodes[index] = slot.next_episode
             harvest.faults += slot.faults
             slot.faults.clear()
-        harvest.practice = self._coach.take_results() if self._coach else []
+        if self._coach:
+            harvest.practice = self._coach.take_results()
+            harvest.steps += self._coach.take_replayed_steps()
         harvest.seconds = {"emulation": emulating, "inference": perf_counter() - started - emulating}
         return harvest
 
@@ -96,9 +100,10 @@ class Collector:
 class _Recording:
     """One group's rollout while it is being played."""
 
-    def __init__(self, spaces: Spaces, desk: Desk, slots: list[Slot], length: int) -> None:
+    def __init__(self, spaces: Spaces, desk: Desk, slots: list[Slot], length: int, steps_per_draw: int) -> None:
         self.desk = desk
-        self.noise = np.stack([spaces.actions.noise(slot.rng, length) for slot in slots], axis=1)
+        draws = np.stack([spaces.actions.noise(slot.rng, math.ceil(length / steps_per_draw)) for slot in slots], axis=1)
+        self.noise = draws.repeat(steps_per_draw, axis=0)
         self._spaces, self._slots = spaces, slots
         shape = (length, len(slots))
         self._observations = spaces.empty_observations(spaces.stack + length, len(slots))

@@ -6,6 +6,8 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from mentee.core.action_log import Origin
+from mentee.core.errors import MenteeError
 from mentee.core.settings import EnvSettings
 from mentee.core.spaces import Arrays, Spaces
 
@@ -31,15 +33,16 @@ class Emulator(ABC):
     frames_per_second: float  # at a person's pace
     action_names: Sequence[str] = ()  # the buttons that each action presses, joined by +, where they are known
     info: dict[str, float] = {}  # this episode's last value of each key in `env.metrics`
+    success: bool | None = None  # of this episode so far, if the environment says
 
     def __init__(self, settings: EnvSettings) -> None:
         self.settings = settings
         self._frame_skip = settings.frame_skip or 1
         self._steps_left = 0
 
-    def reset(self, seed: int) -> Arrays:
+    def reset(self, seed: int, origin: Origin | None = None) -> Arrays:
         self._steps_left = self.settings.max_steps or -1
-        return self._reset(seed)
+        return self._reset_to(seed, origin) if origin else self._reset(seed)
 
     def step(self, action: Any) -> Step:
         """`action` is on the environment's own scale."""
@@ -58,6 +61,9 @@ class Emulator(ABC):
     def restore(self, snapshot: Any, seed: int | None = None) -> None:
         """Given a seed, chance takes another course from here on. There is no observation until the next step."""
         raise NotImplementedError
+
+    def _reset_to(self, seed: int, origin: Origin) -> Arrays:
+        raise MenteeError(f"it has reset options or initial states, which {self.settings.id} does not take")
 
     @abstractmethod
     def ram(self) -> np.ndarray:

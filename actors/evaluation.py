@@ -26,6 +26,7 @@ class Game:
     score: float = 0
     actions: list[Any] = field(default_factory=list)  # only where it is played to be a demonstration
     steps: int = 0
+    success: bool | None = None
 
     def logged(self) -> LoggedGame:
         one_integer = isinstance(self.actions[0], int)
@@ -59,6 +60,13 @@ def play_games(
 def mean_score(games: list[Game], ceiling: float | None) -> float | None:
     counted = [game.score for game in games if ceiling is None or game.score <= ceiling]
     return float(np.mean(counted)) if counted else None
+
+
+def success_entry(games: list[Game]) -> dict[str, float]:
+    """The share of the games that succeeded, under `success`. It is empty if the environment does not say."""
+    if all(game.success is None for game in games):
+        return {}
+    return {"success": sum(bool(game.success) for game in games) / len(games)}
 
 
 @torch.inference_mode()
@@ -103,6 +111,7 @@ def _play(
                 game.score += step.reward
                 game.actions += [action] * (purpose == Purpose.DEMONSTRATION)
                 game.steps += 1
+                game.success = emulators[row].success
                 if watch:
                     watch(emulators[row])
                 show_frame(states, row, step.observation, first=step.life_lost)

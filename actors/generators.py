@@ -7,10 +7,9 @@ import numpy as np
 
 from mentee.actors.catalogue import make_emulator
 from mentee.actors.emulator import Emulator, Step
-from mentee.actors.playback import as_rollout
+from mentee.actors.playback import Rendered, as_rollout
 from mentee.core.action_log import LoggedGame
 from mentee.core.errors import MenteeError
-from mentee.core.rollout import Rollout
 from mentee.core.seeds import Purpose, derive_seed
 from mentee.core.settings import Config
 from mentee.core.spaces import VECTOR, Arrays
@@ -24,7 +23,7 @@ _LONGEST_DETOUR = 12
 
 class Demonstration(NamedTuple):
     logged: LoggedGame
-    rollout: Rollout
+    rendered: Rendered
 
 
 def _my_way_home(emulator: Emulator) -> Expert:
@@ -63,7 +62,8 @@ def generate(name: str, config: Config, corrected: bool = True) -> Iterator[Demo
             seed = derive_seed(config.seed, Purpose.DEMONSTRATION, attempt)
             first, logged, steps = _play(emulator, expert, seed, detours)
             if steps[-1].terminated:
-                yield Demonstration(logged, as_rollout(emulator.spaces, first, logged, steps, corrected))
+                rollout = as_rollout(emulator.spaces, first, logged, steps, corrected)
+                yield Demonstration(logged, Rendered(rollout, emulator.success))
                 if not (missing := missing - 1):
                     return
     remedy = "Raise env.max_steps, or lower env.frame_skip or expert.detours."

@@ -1,5 +1,6 @@
 """Any Gymnasium environment."""
 
+import copy
 import math
 from typing import Any
 
@@ -9,6 +10,8 @@ from gymnasium.spaces import Dict
 from mentee.actors.emulator import Emulator, Step
 from mentee.actors.gym_spaces import read_spaces
 from mentee.actors.registry import make_env
+from mentee.actors.states import EnvStates
+from mentee.core.action_log import Origin
 from mentee.core.errors import MenteeError
 from mentee.core.settings import EnvSettings
 from mentee.core.spaces import MASK, VECTOR, Arrays
@@ -22,6 +25,7 @@ class GymEmulator(Emulator):
     def __init__(self, settings: EnvSettings) -> None:
         super().__init__(settings)
         self._env = env = make_env(settings)
+        self._states = EnvStates(env)
         self.frames_per_second = env.metadata.get("render_fps") or 30
         self.spaces = read_spaces(env.observation_space, env.action_space, settings)
         self._mask_is_observed = isinstance(env.observation_space, Dict) and MASK in env.observation_space.spaces
@@ -37,6 +41,18 @@ class GymEmulator(Emulator):
             return False
         return self._mask_is_observed or bool(self._ask_for_mask) or MASK in self._env.reset(seed=seed)[1]
 
+    def save(self) -> Any:
+        state = self._states.save()
+        return None if state is None else (self._beginning, state)
+
+    def restore(self, snapshot: Any, seed: int | None = None) -> None:
+        # The reset brings back what was drawn for the episode, such as a goal, and restarts any time limit.
+        beginning, state = snapshot
+        self.reset(*beginning)
+        self._states.restore(state)
+        if seed is not None:
+            self._env.unwrapped.np_random = np.random.default_rng(seed)
+
     def ram(self) -> np.ndarray:
         return self._observation.get(VECTOR, np.empty(0))
 
@@ -44,8 +60,22 @@ class GymEmulator(Emulator):
         return self._env.render() if self._env.render_mode == "rgb_array" else None
 
     def _reset(self, seed: int) -> Arrays:
-        observation, info = self._env.reset(seed=seed)
+        return self._begin(seed, None, *self._env.reset(seed=seed))
+
+    def _reset_to(self, seed: int, origin: Origin) -> Arrays:
+        try:
+            first = self._begin(seed, origin, *self._env.reset(seed=seed, options=copy.deepcopy(origin.options)))
+            if origin.state is not None:
+                self._states.set_initial(copy.deepcopy(origin.state))
+        except (MenteeError, AssertionError, LookupError, TypeError, ValueError) as error:
+            problem = str(error) if isinstance(error, MenteeError) else f"{type(error).__name__}: {error!s:.200}"
+            raise MenteeError(f"its reset options or initial states do not fit {self.settings.id}: {problem}") from None
+        return first
+
+    def _begin(self, seed: int, origin: Origin | None, observation: Any, info: dict[str, Any]) -> Arrays:
+        self._beginning = seed, origin
         self.info = {}
+        self.success = None
         self._note(info)
         return self._encode(observation, info, over=False)
 
@@ -56,6 +86,7 @@ class GymEmulator(Emulator):
             total += float(reward)
             frames += 1
             self._note(info)
+            self._note_success(info)
             if terminated or truncated or frames == self._frame_skip:
                 encoded = self._encode(observation, info, over=terminated or truncated)
                 return Step(encoded, total, frames, terminated, truncated)
@@ -81,5 +112,16 @@ class GymEmulator(Emulator):
                 if math.isfinite(value):
                     self.info[key] = value
 
+    def _note_success(self, info: dict[str, Any]) -> None:
+        """Each key keeps the meaning that its field gives it: at the end, or at any step."""
+        if _is_flag(at_end := info.get("is_success")):
+            self.success = bool(at_end)
+        elif _is_flag(now := info.get("success")):
+            self.success = bool(self.success or now)
+
     def close(self) -> None:
         self._env.close()
+
+
+def _is_flag(value: Any) -> bool:
+    return value is not None and np.size(value) == 1 and value in (0, 1)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,24 +22,30 @@ def misfit(log: ActionLog, settings: EnvSettings, timing: bool = True) -> str | 
     return f"it was recorded under other settings: {'; '.join(found)}" if found else None
 
 
-def render(games: Iterable[tuple[int, LoggedGame]], settings: EnvSettings, corrected: bool = True) -> Iterator[Rollout]:
+class Rendered(NamedTuple):
+    rollout: Rollout
+    success: bool | None  # if the environment says
+
+
+def render(games: Iterable[tuple[int, LoggedGame]], settings: EnvSettings, corrected: bool = True) -> Iterator[Rendered]:
     """Each game comes with the number that an error should call it by."""
     with make_unlimited(settings) as emulator:
         for number, game in games:
-            first = emulator.reset(game.seed)
-            yield as_rollout(emulator.spaces, first, game, list(checked_steps(emulator, game, number)), corrected)
+            first = emulator.reset(game.seed, game.origin)
+            steps = list(checked_steps(emulator, game, number))
+            yield Rendered(as_rollout(emulator.spaces, first, game, steps, corrected), emulator.success)
 
 
 def as_rollout(spaces: Spaces, first: Arrays, game: LoggedGame, steps: list[Step], corrected: bool) -> Rollout:
     """Imitation wants the corrected actions. Replay wants those that were played, since it learns what they led to."""
     actions = game.taught_actions() if corrected else game.actions
-    if len(steps) <= game.lead_in:
+    if len(steps) <= game.first_taught:
         raise MenteeError("a game ends within its lead_in")
-    shown = slice(game.lead_in, len(steps))
+    shown = slice(game.first_taught, len(steps))
     return Rollout.of_game(
-        spaces.stack_observations([first, *(step.observation for step in steps)][game.lead_in :]),
+        spaces.stack_observations([first, *(step.observation for step in steps)][game.first_taught :]),
         spaces.stack,
-        spaces.actions.from_env(np.array(actions[shown])),
+        spaces.actions.from_env(_within_bounds(spaces.actions, np.array(actions[shown]))),
         np.array([step.reward for step in steps[shown]]),
         np.array([step.terminated or step.life_lost for step in steps[shown]]),
     )
@@ -60,7 +66,7 @@ def replay_scores(log: ActionLog, trusted: EnvSettings | None) -> list[tuple[int
     results = []
     with make_emulator(own_settings(env, trusted).settings) as emulator:
         for number, game in enumerate(log.games, 1):
-            emulator.reset(game.seed)
+            emulator.reset(game.seed, game.origin)
             rewards = [step.reward for step in checked_steps(emulator, game, number)]
             results.append((len(rewards), float(sum(rewards))))
     return results
@@ -84,9 +90,10 @@ def checked_steps(emulator: Emulator, game: LoggedGame, number: int) -> Iterator
         step = emulator.step(action)
         score += step.reward
         yield step
-        if step.terminated or step.truncated:
+        # A game without a score was recorded elsewhere, where it may have had more time.
+        if step.terminated or (step.truncated and game.score is not None):
             break
-    if not math.isclose(score, game.score, rel_tol=1e-4, abs_tol=1e-4):
+    if game.score is not None and not math.isclose(score, game.score, rel_tol=1e-4, abs_tol=1e-4):
         raise MenteeError(f"game {number} replays to {score:g}, not to its recorded score of {game.score:g}")
 
 
@@ -95,8 +102,16 @@ def played_actions(space: Actions, game: LoggedGame, number: int) -> Any:
         logged = np.array(game.actions, np.float64)
     except (ValueError, OverflowError):
         raise MenteeError(f"the actions of game {number} differ in length, or are too large") from None
+    logged = _within_bounds(space, logged)
     scaled = space.from_env(logged)
     if not isinstance(space, ContinuousActions):
         return space.to_env(scaled)
     # Not by way of the policy's scale: a simulation can turn that rounding into another game.
-    return logged.reshape(scaled.shape).clip(space.low, space.high).astype(space.dtype).reshape(-1, *space.shape)
+    return logged.astype(space.dtype).reshape(-1, *space.shape)
+
+
+def _within_bounds(space: Actions, actions: np.ndarray) -> np.ndarray:
+    """Clipped as the actors clip theirs. A controller often asks for more than the environment gives."""
+    if isinstance(space, ContinuousActions) and actions.size == len(actions) * space.width:
+        return actions.reshape(len(actions), -1).clip(space.low, space.high)
+    return actions

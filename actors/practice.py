@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mentee.actors.catalogue import make_unlimited
+from mentee.actors.catalogue import is_built_in, make_unlimited
 from mentee.actors.emulator import Emulator, Step
 from mentee.actors.places import DEAD, SCORE, UNSAFE, Map
 from mentee.actors.playback import checked_steps, played_actions
@@ -42,29 +42,48 @@ class Track(NamedTuple):
 
     places: np.ndarray  # before each step, and after the last
     starts: list[Start]
+    failed: bool  # whether the environment says so or, if it does not say, the game scored 0 or ran out of time
 
 
 def survey(config: Config, games: Sequence[tuple[int, LoggedGame]]) -> Iterator[Track]:
-    world = Map(config.map)
     with make_unlimited(config.env) as emulator:
         for number, game in games:
-            emulator.reset(game.seed)
-            actions = played_actions(emulator.spaces.actions, game, number)
-            history = np.array(actions)
-            spacing = max(1, min(_START_SPACING, len(actions) // _PARTS), len(actions) // _MOST_STARTS)
-            score, places, starts = 0.0, [world.place(emulator, 0)], []
-            moment = Moment(game.seed, history[:0], score, emulator.save())
-            for position, step in enumerate(checked_steps(emulator, game, number), 1):
-                score += step.reward
-                places.append(place := world.place(emulator, score))
-                over = step.terminated or step.truncated or position == len(actions)
-                due = (position - 1) % spacing == 0 and position >= game.lead_in
-                if due and not (over or place[DEAD] or place[UNSAFE]):
-                    starts.append(Start(position, moment, actions[position - 1]))
-                if position % spacing == 0:
-                    snapshot = emulator.save()
-                    moment = Moment(game.seed, history[: position if snapshot is None else 0], score, snapshot)
-            yield Track(np.array(places), starts)
+            yield _track(emulator, Map(config.map), game, number)
+
+
+def _track(emulator: Emulator, world: Map, game: LoggedGame, number: int) -> Track:
+    origin, actions = game.origin, played_actions(emulator.spaces.actions, game, number)
+    emulator.reset(game.seed, origin)
+    history = np.array(actions)
+    spacing = max(1, min(_START_SPACING, len(actions) // _PARTS), len(actions) // _MOST_STARTS)
+    score, places, starts = 0.0, [world.place(emulator, 0)], []
+    moment = Moment(game.seed, history[:0], score, emulator.save(), origin)
+    for position, step in enumerate(checked_steps(emulator, game, number), 1):
+        score += step.reward
+        places.append(place := world.place(emulator, score))
+        over = step.terminated or position == len(actions) or (step.truncated and game.score is not None)
+        due = (position - 1) % spacing == 0 and position >= game.lead_in
+        if due and not (over or place[DEAD] or place[UNSAFE] or emulator.success):
+            starts.append(Start(position, moment, actions[position - 1]))
+        if position % spacing == 0:
+            moment = Moment(game.seed, history[:position], score, emulator.save(), origin)
+    failed = (score == 0 or step.truncated) if emulator.success is None else not emulator.success
+    if starts and not _restores_truly(emulator, starts[len(starts) // 2], actions):
+        starts = [start._replace(moment=start.moment._replace(snapshot=None)) for start in starts]
+    return Track(np.array(places), starts, failed)
+
+
+def _restores_truly(emulator: Emulator, start: Start, actions: Any) -> bool:
+    """Whether a saved state leads where playing up to it does. A wrapper may keep state that is not saved."""
+    if start.moment.snapshot is None or is_built_in(emulator.settings.id):
+        return True
+    outcomes = []
+    for moment in (start.moment, start.moment._replace(snapshot=None)):
+        moment.enter(emulator)
+        # Two steps, since an observation may hold the one before it.
+        *_, step = map(emulator.step, actions[start.position - 1 : start.position + 1])
+        outcomes.append(np.hstack([step.reward, *(part.ravel() for part in step.observation.values())]))
+    return np.allclose(*outcomes, rtol=1e-3, atol=1e-3)
 
 
 class Coach:
@@ -88,6 +107,7 @@ class Coach:
         self._stretches = sizes / sizes.sum() * np.mean([len(track.places) for track in tracks]) / config.expert.stretch
         self._failure_rates = np.ones(len(groups))
         self._results: list[bool] = []
+        self._replayed_steps = 0
 
     def begin(self, emulator: Emulator, slot: int, seed: int) -> tuple[Arrays, "Attempt"]:
         rng, share = np.random.default_rng(seed), self.settings.starts
@@ -101,6 +121,7 @@ class Coach:
         track, start = self._groups[group][rng.integers(len(self._groups[group]))]
         start.moment.enter(emulator, seed)
         step = emulator.step(start.action)
+        self._replayed_steps += start.moment.cost + 1
         return step.observation, Attempt(self, emulator, track, start.position, start.moment.score + step.reward, group)
 
     def note(self, group: int, passed: bool) -> None:
@@ -110,6 +131,11 @@ class Coach:
     def take_results(self) -> list[bool]:
         results, self._results = self._results, []
         return results
+
+    def take_replayed_steps(self) -> int:
+        """Those played to reach starts. They count among the run's steps, although nothing learns from them."""
+        steps, self._replayed_steps = self._replayed_steps, 0
+        return steps
 
 
 class Attempt:
@@ -126,6 +152,7 @@ class Attempt:
     ) -> None:
         self._coach, self._emulator, self._places, self._group = coach, emulator, track.places, group
         self._position, self._score, self._idle = position, score, 0
+        self._teacher_failed = track.failed
         self._finish = min(position + coach.settings.stretch, len(track.places) - 1)
 
     @property
@@ -162,7 +189,13 @@ class Attempt:
         return step, self._position >= self._finish, stalled
 
     def _by_score(self, step: Step) -> tuple[Step, bool, bool]:
-        """Without a map, practice plays to the end, and passes if it has scored as much as the demonstration."""
+        """Without a map, practice plays to the end, and passes if it has succeeded."""
         stalled = self._idle >= _PATIENCE + 2 * (len(self._places) - self._position)
         over = step.terminated or step.truncated or step.life_lost or stalled
-        return step, bool(over and self._score >= self._places[-1, SCORE] - 1e-6), stalled
+        return step, over and self._has_succeeded(), stalled
+
+    def _has_succeeded(self) -> bool:
+        if self._emulator.success is not None:
+            return self._emulator.success
+        lead = self._score - self._places[-1, SCORE]
+        return bool(lead > 1e-6 if self._teacher_failed else lead >= -1e-6)

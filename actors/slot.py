@@ -65,7 +65,8 @@ class Slot:
             step = self._attempt.judge(step)
         if step.terminated or step.truncated:
             if not (self._attempt and self._attempt.is_practice):
-                account.episodes.append(Episode(self._score, self._length, self._emulator.info))
+                emulator = self._emulator
+                account.episodes.append(Episode(self._score, self._length, emulator.info, success=emulator.success))
             self._failures = self._watchdog.hangs = 0
             try:
                 self._begin_game()

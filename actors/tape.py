@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mentee.actors.emulator import Emulator, Step
-from mentee.core.action_log import LoggedGame
+from mentee.core.action_log import LoggedGame, Origin
 from mentee.core.actions import DiscreteActions
 from mentee.core.errors import MenteeError
 
@@ -15,12 +15,18 @@ class Moment(NamedTuple):
     actions: np.ndarray  # since the reset, on the environment's scale
     score: float
     snapshot: Any
+    origin: Origin | None = None
+
+    @property
+    def cost(self) -> int:
+        """The steps that `enter` plays."""
+        return len(self.actions) if self.snapshot is None else 0
 
     def enter(self, emulator: Emulator, seed: int | None = None) -> None:
         """With a `seed`, chance takes a new course from here, where the emulator allows that."""
         if self.snapshot is not None:
             return emulator.restore(self.snapshot, seed)
-        emulator.reset(self.seed)
+        emulator.reset(self.seed, self.origin)
         for action in self.actions.tolist() if self.actions.ndim == 1 else self.actions:
             emulator.step(action)
         return None
@@ -53,5 +59,5 @@ class Tape:
 
     def go_to(self, moment: Moment) -> None:
         moment.enter(self.emulator)
-        self._seed, self.actions, self.score, snapshot = moment
-        self.steps_taken += len(self.actions) if snapshot is None else 0
+        self._seed, self.actions, self.score = moment.seed, moment.actions, moment.score
+        self.steps_taken += moment.cost

@@ -69,7 +69,8 @@ class _LocalTeam(MendingTeam):
         self._store = store = self._open_store([]) if plan.needs_store else None
         if store is self._service:
             plan.announce(EMBEDDED_NOTICE)
-        self._trainer.start(config, plan.blueprint, self.layout, store, plan.last_checkpoint(), plan.first_weights)
+        beginning = plan.last_checkpoint(), plan.first_weights, plan.teacher.score
+        self._trainer.start(config, plan.blueprint, self.layout, store, *beginning)
         outlet = store if plan.off_policy else None
         worker = Worker("actor", config, plan.blueprint, outlet, watchdog_for_this_thread, plan.tracks)
         self._worker = stack.enter_context(closing(worker))

@@ -11,6 +11,7 @@ from mentee.actors.practice import Track
 from mentee.cluster.recovery import LOSSES
 from mentee.core.devices import free_memory
 from mentee.core.errors import MenteeError
+from mentee.core.messages import Teacher
 from mentee.core.networks import is_large
 from mentee.core.policy import Blueprint
 from mentee.core.settings import Config
@@ -34,6 +35,7 @@ class Plan:
     checkpoints: CheckpointFolder
     announce: Callable[[str], None]
     first_weights: Arrays = field(default_factory=dict)  # from another run, for as long as this has no checkpoint
+    teacher: Teacher = field(default_factory=Teacher)
 
     @property
     def off_policy(self) -> bool:

@@ -136,7 +136,7 @@ class RayTeam(MendingTeam):
                     raise MenteeError(str(error)) from None
                 return str(error)
         if not self._learner_started and self._members[_LEARNER].whereabouts():
-            weights = plan.last_checkpoint(), plan.first_weights
+            weights = plan.last_checkpoint(), plan.first_weights, plan.teacher.score
             fetch(self._learner.start.remote(plan.config, plan.blueprint, self.layout, self._store, *weights))
             self._learner_started = True
         if self._learner_started:

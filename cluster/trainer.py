@@ -1,5 +1,6 @@
 """What runs in the learner actor: an algorithm, fed by the pipeline and by caches of the store."""
 
+import math
 from time import perf_counter
 from typing import Any, NamedTuple, cast
 
@@ -56,6 +57,7 @@ class Trainer:
         store: ChunkStore | None,
         checkpoint: Checkpoint | None,
         first_weights: Arrays,
+        teacher_score: float | None,
     ) -> None:
         """Not the constructor, whose errors Ray would report as an actor's death."""
         self._config, self._device, spaces = config, layout.device, blueprint.spaces
@@ -78,9 +80,9 @@ class Trainer:
             )
             self._experience.refill(max(checkpoint.manifest.replay_ends, default=0) if checkpoint else 0)
         caches = [tail.cache if tail else None for tail in (self._expert, self._experience)]
-        algorithm = algorithm_class(Context(config, spaces, device, rng, *caches))
-        for game in self._expert.fill() if self._expert else []:
-            algorithm.observe_states(game)
+        teacher = math.nan if teacher_score is None else teacher_score
+        algorithm = algorithm_class(Context(config, spaces, device, rng, *caches, teacher))
+        algorithm.observe_demonstrations(self._expert.fill() if self._expert else [])
         if checkpoint:
             _restore(algorithm, checkpoint.state)
         elif first_weights:

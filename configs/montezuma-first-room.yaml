@@ -21,6 +21,7 @@ network:
 algo:
   name: ppo
 expert:
+  release: false
   demos: explore
   episodes: 40
   cloning: 3000

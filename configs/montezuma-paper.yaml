@@ -25,6 +25,7 @@ algo:
   gamma: 0.995
   rewards: sign
 expert:
+  release: false
   demos: explore
   episodes: 14
   advantage: critic

@@ -21,6 +21,7 @@ network:
 algo:
   name: ppo
 expert:
+  release: false
   demos: explore
   episodes: 14
   cloning: 12000

@@ -4,6 +4,7 @@ env:
 algo:
   name: pcl
 expert:
+  release: false
   demos: mountain-car-script
   episodes: 10
 stop:

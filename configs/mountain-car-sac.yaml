@@ -6,6 +6,7 @@ network:
 algo:
   name: sac
 expert:
+  release: false
   demos: mountain-car-script
   episodes: 10
 stop:

@@ -18,6 +18,7 @@ algo:
   gamma: 0.995
   rewards: raw
 expert:
+  release: false
   demos: my-way-home-planner
   episodes: 14
   advantage: critic

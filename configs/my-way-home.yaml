@@ -16,6 +16,7 @@ algo:
   rewards: raw
   anneal: true
 expert:
+  release: false
   demos: my-way-home-planner
   episodes: 14
   detours: 0.1

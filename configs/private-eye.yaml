@@ -15,6 +15,7 @@ network:
 algo:
   name: ppo
 expert:
+  release: false
   episodes: 14
   cloning: 8000
   batch: 128

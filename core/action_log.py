@@ -2,20 +2,47 @@
 
 from typing import Annotated, Any, Final, Literal, NamedTuple, Self
 
-from pydantic import Field, model_validator
+import numpy as np
+from pydantic import AfterValidator, Field, model_validator
 
 from mentee.core.settings import EnvSettings, Section, Whole
 
-FORMAT_VERSION: Final = 2
+FORMAT_VERSION: Final = 3
 
 # Settings that change how a game is shown or cut, but not what an action does.
 _PRESENTATION = {"count", "size", "frame_stack", "life_ends_episode", "max_steps", "masks", "metrics", "convert_images"}
 _TIMING = {"frame_skip", "sticky", "noops"}
 
 
+def _as_arrays(value: Any) -> Any:
+    """Lists become arrays, as environments expect. Text is refused, since it could name a file or a program."""
+    if isinstance(value, dict):
+        return {key: _as_arrays(item) for key, item in value.items()}
+    if (array := np.array(value)).dtype.kind not in "biuf" or not np.isfinite(array).all():
+        raise ValueError("should hold only finite numbers, lists of them and mappings")
+    return array if array.ndim else value
+
+
+def _checked_numbers(tree: dict[str, Any]) -> dict[str, Any]:
+    _as_arrays(tree)
+    return tree
+
+
+NumberTree = Annotated[dict[str, Any], AfterValidator(_checked_numbers)]
+
+
+class Origin(NamedTuple):
+    """How a game begins, besides its seed."""
+
+    options: dict[str, Any] | None  # for the environment's `reset`
+    state: dict[str, Any] | None  # restored after that
+
+
 class LoggedGame(Section):
-    seed: Whole
-    score: float
+    seed: Whole = 0
+    options: NumberTree | None = None
+    initial_state: NumberTree | None = None
+    score: float | None = None  # without one, the game counts as whatever it replays to
     actions: Annotated[list[int] | list[list[float]], Field(min_length=1)]  # on the environment's own scale
     corrections: dict[Whole, int] = {}  # by step: what the expert would have done, where another action was played
     lead_in: Whole = 0  # first steps, which only lead to where the expert took over
@@ -26,7 +53,20 @@ class LoggedGame(Section):
             raise ValueError("corrections are for discrete actions, at steps that the game has, counted from 0")
         if self.lead_in >= len(self.actions):
             raise ValueError("lead_in leaves no step to learn from")
+        if not self.origin and (self.score is None or "seed" not in self.model_fields_set):
+            raise ValueError("a game needs a seed and a score, unless it has options or an initial_state")
         return self
+
+    @property
+    def origin(self) -> Origin | None:
+        if self.options is None and self.initial_state is None:
+            return None
+        return Origin(*(None if tree is None else _as_arrays(tree) for tree in (self.options, self.initial_state)))
+
+    @property
+    def first_taught(self) -> int:
+        """The first step that is learnt from. An environment shows nothing of a restored state until it has stepped."""
+        return max(self.lead_in, self.initial_state is not None)
 
     def taught_actions(self) -> list[Any]:
         return [self.corrections.get(step, action) for step, action in enumerate(self.actions)]
@@ -34,7 +74,7 @@ class LoggedGame(Section):
 
 class ActionLog(Section):
     format: Literal["mentee-action-log"] = "mentee-action-log"
-    version: Literal[1, 2] = FORMAT_VERSION  # 2 added `lead_in` and `search_steps`
+    version: Literal[1, 2, 3] = FORMAT_VERSION  # 2 added `lead_in` and `search_steps`, and 3 a game's origin
     env: EnvSettings
     games: Annotated[list[LoggedGame], Field(min_length=1)]
     search_steps: Whole = 0  # that emulators took to find these games

@@ -21,6 +21,7 @@ class Examples(NamedTuple):
     states: Inputs
     actions: Tensor
     returns: Tensor
+    noise: Tensor | None = None  # to add to their normalised vectors
 
 
 class Paths(NamedTuple):
@@ -31,6 +32,9 @@ class Paths(NamedTuple):
     rewards: Tensor  # [L, B], 0 past the end
     valid: Tensor  # [L, B], 1 for real steps
     terminated: Tensor  # [1, B], 1 where nothing follows the last state
+
+    def states_at(self, position: int) -> Inputs:
+        return {name: frames[position] for name, frames in self.states.items()}
 
 
 class Replay(Protocol):
@@ -49,6 +53,13 @@ class Replay(Protocol):
 
         A tenth are drawn uniformly, and the rest with weight exp(greed × return - recency × episodes stored after it).
         """
+
+    def good_steps(self, teacher: float) -> int:
+        """Choose the newest episodes that got somewhere, for the next two methods to draw from. Counts their steps."""
+
+    def good_examples(self, count: int) -> Examples: ...
+
+    def good_windows(self, count: int, length: int) -> Paths: ...
 
     def latest_episodes(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """The returns and lengths of up to `count` of the newest finished episodes."""

@@ -97,6 +97,11 @@ class Squashed(NamedTuple):
 
     gaussian: Gaussian
 
+    @property
+    def mean(self) -> Tensor:
+        """The action without noise."""
+        return self.gaussian.mean.tanh()
+
     def sample(self, noise: Tensor) -> tuple[Tensor, Tensor]:
         unsquashed, log_probs = self.gaussian.sample(noise)
         return unsquashed.tanh(), log_probs - _log_tanh_slope(unsquashed)
@@ -107,7 +112,7 @@ class Squashed(NamedTuple):
         return self.gaussian.log_prob(unsquashed) - _log_tanh_slope(unsquashed)
 
     def agrees(self, actions: Tensor) -> Tensor:
-        return self.gaussian._replace(mean=self.gaussian.mean.tanh()).agrees(actions)
+        return self.gaussian._replace(mean=self.mean).agrees(actions)
 
 
 def _log_tanh_slope(unsquashed: Tensor) -> Tensor:

@@ -1,8 +1,10 @@
 """Files: paths as users write them, and writes and reads that a crash cannot leave half done."""
 
+import json
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from mentee.core.errors import MenteeError
 
@@ -26,6 +28,12 @@ def write_atomically(path: Path, data: bytes, mode: int = 0o666) -> None:
 def whole_lines(path: Path) -> list[bytes]:
     """Of a log that may not exist yet, and whose last line may be half written."""
     return path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+
+
+def last_row(path: Path) -> dict[str, Any]:
+    """Of a log in JSON lines."""
+    lines = whole_lines(path)
+    return json.loads(lines[-1]) if lines else {}
 
 
 def users_path(path: str | os.PathLike[str]) -> Path:

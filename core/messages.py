@@ -1,5 +1,6 @@
 """What passes between the learner and the actors, besides rollouts."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -7,6 +8,11 @@ from mentee.core.rollout import Rollout
 from mentee.core.spaces import Arrays
 
 Row = dict[str, Any]  # of metrics
+
+
+def mean_of_known(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return sum(known) / len(known) if known else None
 
 
 class Weights(NamedTuple):
@@ -21,6 +27,14 @@ class Episode(NamedTuple):
     length: int
     info: dict[str, float]  # the last value of each key in `env.metrics` that it had
     steps: int = 0  # the run's, once the learner has counted the batch in which it ended
+    success: bool | None = None  # if the environment says
+
+
+class Teacher(NamedTuple):
+    """How the demonstrations themselves do, as far as that is known."""
+
+    score: float | None = None  # their mean
+    success: float | None = None  # the share of them that succeed
 
 
 @dataclass

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from mentee.core.batches import Inputs
 from mentee.core.devices import has_fast_bfloat16
+from mentee.core.features import feature_width
 from mentee.core.layers import ImageEncoder, orthogonal
 from mentee.core.own_encoder import OwnEncoder
 from mentee.core.settings import NetworkSettings
@@ -42,7 +43,7 @@ class Encoder(nn.Module):
         self.image_names = [image.name for image in spaces.images]
         images = [] if self.own else [ImageEncoder(image, spaces.stack, network) for image in spaces.images]
         self.images = nn.ModuleList(images)
-        joined = spaces.stack * spaces.vector_width + sum(image.width for image in images)
+        joined = spaces.stack * feature_width(spaces, network) + sum(image.width for image in images)
         widths = [self.own.width if self.own else joined, *hidden]
         self.dense = nn.Sequential()
         for fan_in, fan_out in pairwise(widths):

@@ -1,5 +1,6 @@
 """The network that acts. The learner trains one, and every actor holds a copy."""
 
+import math
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from mentee.core.batches import FOLLOWS, Inputs
 from mentee.core.devices import CPU
 from mentee.core.distributions import RULED_OUT, Categorical, Factored, Gaussian, Squashed
 from mentee.core.errors import MenteeError
+from mentee.core.features import Features
 from mentee.core.layers import Memory, orthogonal
 from mentee.core.lens import Lens
 from mentee.core.moments import RunningMoments
@@ -58,7 +60,9 @@ class Policy(nn.Module):
         super().__init__()
         spaces, network = blueprint.spaces, blueprint.network
         self.discrete, self.squashed = spaces.discrete, blueprint.squashed
-        self.moments = RunningMoments(spaces.vector_width) if network.normalise and spaces.vector_parts else None
+        self.features = Features(spaces, network) if network.fitted and spaces.vector_parts else None
+        running = network.normalise and spaces.vector_parts and not network.fitted
+        self.moments = RunningMoments(spaces.vector_width) if running else None
         self.lenses: Any = nn.ModuleList(Lens(image, network, dtype) for image in spaces.images)
         self.encoder = Encoder(spaces, network, network.hidden, dtype)
         self.memory = Memory(self.encoder.width, spaces.memory) if spaces.memory else None
@@ -84,7 +88,19 @@ class Policy(nn.Module):
     def normalise(self, observations: Inputs) -> Inputs:
         """Observations as every network of the run reads them."""
         inputs = observations | {lens.name: lens(observations[lens.name]) for lens in self.lenses}
-        return inputs if self.moments is None else inputs | {VECTOR: self.moments(observations[VECTOR])}
+        reader = self.features or self.moments
+        return inputs if reader is None else inputs | {VECTOR: reader(observations[VECTOR])}
+
+    @torch.no_grad()
+    def set_deviation(self, deviation: float) -> None:
+        """Make continuous actions vary by this much in every state."""
+        if not self.squashed:
+            self.log_std.weight.fill_(math.log(deviation))
+            return
+        outputs = slice(len(self.head.weight) // 2, None)
+        self.head.weight[outputs] = 0
+        if self.head.bias is not None:
+            self.head.bias[outputs] = math.log(deviation)
 
     def forward(self, inputs: Inputs) -> tuple[Any, Tensor | None]:
         """The action distribution for normalised inputs, and their values if there is a head for them."""

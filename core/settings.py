@@ -142,6 +142,12 @@ class NetworkSettings(_NamingCode):
     """Whether the value is a second head on the policy's network, where the algorithm allows it."""
     normalise: bool = True
     """Standardise vector observations by running statistics, which all actors share and checkpoints keep."""
+    fitted: bool = False
+    """Take those statistics from the demonstrations, once, and add the features that the next two settings name."""
+    differences: list[tuple[Whole, Whole]] = []
+    """Pairs of places in the vector whose differences are inputs too. By default those that demonstrations show."""
+    codes: list[list[Whole]] = []
+    """For each channel of a small grid, the values that become one-hots. By default those in the demonstrations."""
     centre: bool = False
     """Show the network each image's difference from the running mean image, which checkpoints keep."""
     blank: tuple[Whole, Whole] | None = None
@@ -173,6 +179,11 @@ class AlgorithmSettings(Section):
     """Lower the rate linearly to 0 at `stop.steps` or `stop.seconds`."""
     rewards: Literal["raw", "sign", "normalised"] = "raw"
     """What is learnt from: rewards as they are, their sign, or rewards over the running deviation of the return."""
+
+    @property
+    def steps_per_draw(self) -> int:
+        """For how many steps the actors hold one draw of the policy's noise."""
+        return 1
 
 
 class ActorSettings(Section):
@@ -209,6 +220,8 @@ class ExpertSettings(Section):
     """How many demonstrations a generator or a search makes."""
     detours: Fraction = 0
     """The chance at each step that a generated or searched game is led astray, so that it shows the way back."""
+    release: bool = True
+    """Start by cloning, and let go of the demonstrations as the score nears theirs. `false` is the paper's fixed term."""
     weight: Adjustable[Weight] = 1
     """λ, the weight of the expert term. Off-policy algorithms default to 0 and use `share`."""
     advantage: Literal["reward", "critic", "simple"] = "simple"
@@ -229,6 +242,12 @@ class ExpertSettings(Section):
     """Updates of cloning alone, before the first step is played."""
     cloning_rate: Positive = 1e-3
     """The learning rate of the first of those updates. It falls to 0 over them."""
+    augment: bool = False
+    """Imitate with images shifted by a few pixels and, given `network.fitted`, with noise on vectors."""
+    noise: Positive = 0.3
+    """With `release`: the deviation of continuous actions after cloning, as a share of half of their range."""
+    hold: Whole = 0
+    """Steps for which the cloned policy stays as it is, while the values learn what it is worth."""
     starts: Annotated[float, Field(ge=0, lt=1)] = 0
     """The part of the environments that practise from states of action logs. Their games are not scored."""
     stretch: Count = 96
@@ -296,13 +315,15 @@ class StopSettings(Section):
     """Stop after this much training time, summed over resumes."""
     score: float | None = None
     """Stop when the mean of the last `window` episodes reaches this. If no limit is given: the id's threshold."""
+    success: Fraction | None = None
+    """Stop when this share of those episodes succeed. If no limit is given: 0.98 for a run with demonstrations."""
     window: Annotated[Count, Field(le=100_000)] = 100
     """Episodes in the score."""
 
 
 class EvalSettings(Section):
     greedy: bool | None = None
-    """Take the most likely action. By default true for SAC and the PCL family, and false for the rest."""
+    """Take the most likely action. By default true for off-policy algorithms, and false for the rest."""
     max_steps: Count = 100_000
     """Evaluation cuts an episode here, so that an endless one cannot hang it."""
     ceiling: float | None = None
@@ -319,7 +340,7 @@ class WandbSettings(Section):
 
 
 class Config(Section):
-    format_version: Literal[2] = 2
+    format_version: Literal[3] = 3
     """Of the config format. A run's folder records it."""
     seed: Whole = 0
     """Fixes the first weights, every episode and all sampling."""

@@ -1,6 +1,7 @@
 """What every algorithm has: a policy, normalisation, the expert term, and state that a checkpoint keeps."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -9,16 +10,22 @@ from torch import Tensor, nn
 
 from mentee.core.batches import Examples, Inputs, Replay
 from mentee.core.devices import upload
+from mentee.core.distributions import Gaussian, Squashed
 from mentee.core.graphs import Result, graphed
 from mentee.core.networks import ValueNetwork, hidden_dtype
 from mentee.core.policy import Blueprint, Policy
 from mentee.core.rollout import Rollout
 from mentee.core.settings import AlgorithmSettings, Config
 from mentee.core.spaces import VECTOR, Arrays, Kind, Spaces
+from mentee.learner.augmentation import shift_images
 from mentee.learner.governor import Governor
-from mentee.learner.losses import policy_gradient_loss
+from mentee.learner.losses import action_errors, policy_gradient_loss
 from mentee.learner.optimisers import Optimiser
+from mentee.learner.release import ExpertRelease
 from mentee.learner.rewards import RewardShaper
+
+# Below this the expert term is not worth its cost.
+_LEAST_PULL = 1e-4
 
 Stats = dict[str, Tensor]
 Defaults = dict[Kind | None, dict[str, Any]]
@@ -32,6 +39,7 @@ class Context(NamedTuple):
     rng: np.random.Generator  # all of an update's randomness, so that it is the same on any device
     expert: Replay | None = None
     replay: Replay | None = None
+    teacher: float = math.nan  # the demonstrations' mean score, if they have rewards
 
 
 class Algorithm(nn.Module, Generic[SettingsT]):
@@ -40,10 +48,13 @@ class Algorithm(nn.Module, Generic[SettingsT]):
     Settings: ClassVar[type[AlgorithmSettings]]
     # Dotted settings for all spaces (None), and then for each kind of space.
     defaults: ClassVar[Defaults] = {}
+    # The same, for a run with demonstrations and `expert.release`. These win.
+    with_demos: ClassVar[Defaults] = {}
     off_policy: ClassVar[bool] = False
     evaluates_greedily: ClassVar[bool] = False
     has_values: ClassVar[bool] = True
     remembers: ClassVar[bool] = False  # whether it trains `network.memory` on sequences
+    releases: ClassVar[bool] = True  # whether it has anything to learn from once it lets go of demonstrations
 
     def __init__(self, context: Context) -> None:
         super().__init__()
@@ -59,6 +70,9 @@ class Algorithm(nn.Module, Generic[SettingsT]):
         self.shape_rewards = RewardShaper(self.settings).to(self.device)
         band = context.config.expert.accuracy
         self.governor = Governor(*band).to(self.device) if band else None
+        releasing = self.releases and context.expert and self.expert_settings.release
+        self.release = ExpertRelease(context.teacher).to(self.device) if releasing else None
+        self.holding = False  # while `expert.hold` keeps the policy as it was cloned
         self.updates = 0
         self.version = 0  # of the policy's weights: one for each batch learnt from
 
@@ -91,6 +105,11 @@ class Algorithm(nn.Module, Generic[SettingsT]):
     def weights(self) -> list[Tensor]:
         return [weight for network in self.networks for weight in network.parameters()]
 
+    @property
+    def pull(self) -> float:
+        """The share of the pull towards the demonstrations that is left."""
+        return float(self.release.pull) if self.release else 1
+
     def graphed(self, update: Callable[..., Result]) -> Callable[..., Result]:
         """A CUDA graph would freeze each scheduled setting but the rate, and cannot hold just anyone's code."""
         config = self.context.config
@@ -112,6 +131,18 @@ class Algorithm(nn.Module, Generic[SettingsT]):
             vectors = rollout.observations[VECTOR][rollout.stack - 1 : -1]
             self.policy.moments.absorb(upload(vectors.reshape(rollout.steps, -1), self.device))
 
+    def observe_demonstrations(self, games: Iterable[Rollout]) -> None:
+        features, vectors = self.policy.features, []
+        for game in games:
+            self.observe_states(game)
+            if self.release and not math.isnan(self.context.teacher):
+                # Or the scale of a sparse reward would leap when the agent first finds it.
+                self.shape_rewards.observe(game)
+            if features:
+                vectors.append(game.observations[VECTOR][game.stack - 1 :, 0])
+        if features and vectors:
+            features.fit(upload(np.concatenate(vectors), self.device))
+
     def adjust(self, section: str, name: str, value: float) -> None:
         """Give an `Adjustable` setting, other than the rate, a new value."""
         if section == "algo":
@@ -129,7 +160,23 @@ class Algorithm(nn.Module, Generic[SettingsT]):
 
     def draw_examples(self) -> Examples | None:
         expert, settings = self.context.expert, self.expert_settings
-        return expert.examples(settings.batch, settings.length) if expert and settings.weight else None
+        if not expert or not settings.weight or self.pull < _LEAST_PULL:
+            return None
+        return self.augmented(expert.examples(settings.batch, settings.length))
+
+    def augmented(self, examples: Examples) -> Examples:
+        if not self.expert_settings.augment:
+            return examples
+        examples = examples._replace(states=shift_images(examples.states, self.spaces, self.rng))
+        if not (features := self.policy.features):
+            return examples
+        shape = len(examples.actions), self.spaces.stack, len(features.noise)
+        noise = upload(self.rng.standard_normal(shape, np.float32), self.device)
+        return examples._replace(noise=noise * features.noise)
+
+    def example_inputs(self, examples: Examples) -> Inputs:
+        inputs = self.policy.normalise(examples.states)
+        return inputs if examples.noise is None else inputs | {VECTOR: inputs[VECTOR] + examples.noise}
 
     def with_expert_term(self, loss: Tensor, examples: Examples | None, stats: Stats) -> Tensor:
         """Add the term that makes the expert's actions more likely. It never trains a value."""
@@ -137,13 +184,15 @@ class Algorithm(nn.Module, Generic[SettingsT]):
             return loss
         settings = self.expert_settings
         term = self.expert_term(examples, settings.advantage, stats)
+        if self.release:
+            term = self.release.pull * term
         if self.governor is None:
             return loss + settings.weight * term
         stats["expert_weight"] = settings.weight * self.governor(stats["expert_accuracy"])
         return loss + stats["expert_weight"] * term
 
     def expert_term(self, examples: Examples, advantage: str, stats: Stats) -> Tensor:
-        smoothing, inputs = self.expert_settings.smoothing, self.policy.normalise(examples.states)
+        smoothing, inputs = self.expert_settings.smoothing, self.example_inputs(examples)
         distribution, values = self.evaluate(inputs) if advantage == "critic" else self.policy(inputs)
         returns = examples.returns * self.shape_rewards.scale
         match advantage:
@@ -153,7 +202,11 @@ class Algorithm(nn.Module, Generic[SettingsT]):
                 weights = returns
             case "critic":
                 weights = (returns - values).clamp(min=0)
-        log_probs = distribution.log_prob(examples.actions)
+        if self.expert_settings.release and isinstance(distribution, Gaussian | Squashed):
+            # The likelihood would also narrow the distribution, and so end the policy's exploration.
+            log_probs = -0.5 * (action_errors(distribution.mean, examples.actions) / self.expert_settings.noise).square().sum(-1)
+        else:
+            log_probs = distribution.log_prob(examples.actions)
         if smoothing:
             log_probs = log_probs.lerp(distribution.mean_log_prob(), smoothing)
         term = policy_gradient_loss(log_probs, weights)
@@ -165,7 +218,7 @@ class Algorithm(nn.Module, Generic[SettingsT]):
         """Take another run's networks and statistics, as far as they have a place here. Optimisers start afresh."""
         for name, module in self.named_children():
             unused = module is self.shape_rewards and self.settings.rewards != "normalised"
-            own = {} if unused or isinstance(module, Optimiser | Governor) else module.state_dict(prefix=f"{name}.")
+            own = {} if unused or isinstance(module, Optimiser | Governor | ExpertRelease) else module.state_dict(prefix=f"{name}.")
             for key, tensor in own.items():
                 if key in state and state[key].shape == tensor.shape:
                     tensor.copy_(torch.tensor(state[key]))

@@ -16,7 +16,7 @@ from mentee.core.messages import Episode, Harvest, Weights
 from mentee.core.spaces import Arrays
 from mentee.learner.algorithm import Algorithm, Stats
 from mentee.learner.progress import Progress, Report, Update
-from mentee.learner.warm_start import WarmStart
+from mentee.learner.warm_start import WarmStart, policy_held
 
 _PRACTICE_WINDOW = 200
 
@@ -90,7 +90,11 @@ class Learner:
         self.progress.absorb(harvest, self._stop.window)
         for rollout in harvest.rollouts:
             algorithm.shape_rewards.observe(rollout)
-        stats = algorithm.learn(harvest.rollouts, self.progress.steps)
+        if algorithm.release:
+            algorithm.release.observe(harvest.scores)
+            self._measures["expert_pull"] = algorithm.pull
+        with policy_held(algorithm, self.progress.steps):
+            stats = algorithm.learn(harvest.rollouts, self.progress.steps)
         # Only now, so that the update saw its inputs as the actors did.
         for rollout in harvest.rollouts:
             algorithm.observe_states(rollout)

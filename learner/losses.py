@@ -43,6 +43,12 @@ def policy_gradient_loss(log_probs: Tensor, weights: Tensor) -> Tensor:
     return -(weights.detach() * log_probs).mean()
 
 
+def action_errors(actions: Tensor, targets: Tensor) -> Tensor:
+    """How far unclipped actions are from their targets. Going past a bound at which the target lies is no error."""
+    errors = actions - targets
+    return torch.where((targets.abs() == 1) & (errors * targets > 0), 0, errors)
+
+
 def clipped_surrogate_loss(ratios: Tensor, advantages: Tensor, clip: float) -> Tensor:
     """PPO's policy loss (Schulman et al.)."""
     return -torch.minimum(ratios * advantages, ratios.clamp(1 - clip, 1 + clip) * advantages).mean()

@@ -1,5 +1,6 @@
 """What algorithms that learn from the replay share: their pace, and expert rows in every batch."""
 
+import math
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -63,13 +64,17 @@ class OffPolicy(Algorithm[SettingsT]):
         if not self._drawn:
             expert, count = self.context.expert, self.settings.batch
             batches = 1 if self.spaces.images else min(self._updates_left, _BATCHES_PER_DRAW)
-            from_expert = int(count * self.expert_settings.share) if expert else 0
+            from_expert = int(count * self.expert_settings.share * self.pull) if expert and self._demos_have_rewards else 0
             parts = draw(batches * (count - from_expert))
             if expert and from_expert:
                 parts.append(expert.windows(batches * from_expert, length))
             paths = join_paths(parts)
             self._drawn = [_dealt(paths, hand, batches) for hand in range(batches)]
         return self._drawn.pop()
+
+    @property
+    def _demos_have_rewards(self) -> bool:
+        return not self.context.config.expert.release or not math.isnan(self.context.teacher)
 
     def _updates_due(self, steps: int) -> int:
         return int(max(0, steps - self.settings.warm_up) * self.settings.updates_per_step)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from mentee.core.messages import Episode, Harvest
+from mentee.core.messages import Episode, Harvest, mean_of_known
 from mentee.core.settings import StopSettings
 
 
@@ -17,12 +17,18 @@ class Progress(BaseModel):
     seconds: float = 0
     cloned: int = 0  # updates of the warm start
     recent_scores: list[float] = []
+    recent_successes: list[bool] = []
+    score_range: tuple[float, float] | None = None  # over the whole run
     recent_info: dict[str, list[float]] = {}  # by key of `env.metrics`
     next_episodes: dict[int, int] = {}  # by slot, so that a resumed run plays no seed twice
 
     @property
     def score(self) -> float | None:
-        return sum(self.recent_scores) / len(self.recent_scores) if self.recent_scores else None
+        return mean_of_known(self.recent_scores)
+
+    @property
+    def success(self) -> float | None:
+        return mean_of_known(self.recent_successes)
 
     def absorb(self, harvest: Harvest, window: int) -> None:
         self.steps += harvest.steps
@@ -33,6 +39,12 @@ class Progress(BaseModel):
             for key, value in episode.info.items():
                 self.recent_info[key] = [*self.recent_info.get(key, ()), value][-window:]
         self.recent_scores = (self.recent_scores + harvest.scores)[-window:]
+        if any(episode.success is not None for episode in harvest.episodes) or self.recent_successes:
+            # Some environments give the flag only when it is true.
+            earlier = self.recent_successes or [False] * (len(self.recent_scores) - len(harvest.episodes))
+            self.recent_successes = [*earlier, *(bool(episode.success) for episode in harvest.episodes)][-window:]
+        if scores := [*harvest.scores, *(self.score_range or ())]:
+            self.score_range = min(scores), max(scores)
         for slot, number in harvest.next_episodes.items():
             # A slot's last holder may report after the slot has moved on.
             self.next_episodes[slot] = max(number, self.next_episodes.get(slot, 0))
@@ -44,9 +56,10 @@ class Progress(BaseModel):
         )
 
     def reason_to_stop(self, stop: StopSettings) -> str | None:
-        scores = self.recent_scores[-stop.window :]
-        if stop.score is not None and len(scores) == stop.window and sum(scores) / stop.window >= stop.score:
-            return "score"
+        marks = {"score": (stop.score, self.recent_scores), "success": (stop.success, self.recent_successes)}
+        for reason, (mark, recent) in marks.items():
+            if mark is not None and len(recent) >= stop.window and sum(recent[-stop.window :]) / stop.window >= mark:
+                return reason
         if stop.steps and self.steps >= stop.steps:
             return "steps"
         return "seconds" if stop.seconds and self.seconds >= stop.seconds else None

@@ -1,5 +1,7 @@
 """Cloning before any algorithm's own training, so that its first steps are already like the expert's."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from mentee.core.batches import Examples
@@ -19,8 +21,11 @@ class WarmStart:
 
     def update(self, done: int) -> Stats:
         self._optimiser.scale_rate(1 - done / self._settings.cloning)
-        stats = self._graphed_step(self._expert.examples(self._settings.batch, self._settings.length))
+        examples = self._expert.examples(self._settings.batch, self._settings.length)
+        stats = self._graphed_step(self._algorithm.augmented(examples))
         if done + 1 == self._settings.cloning:
+            if self._settings.release and not self._algorithm.spaces.discrete:
+                self._algorithm.policy.set_deviation(self._settings.noise)
             self._algorithm.settle()
         return stats
 
@@ -28,3 +33,14 @@ class WarmStart:
         stats: Stats = {}
         minimise(self._algorithm.expert_term(examples, "simple", stats), self._optimiser)
         return stats
+
+
+@contextmanager
+def policy_held(algorithm: Algorithm[Any], steps: int) -> Iterator[None]:
+    """Within `expert.hold`, undo what an update does to the policy. Untrained values would only lead it astray."""
+    algorithm.holding = steps <= algorithm.expert_settings.hold
+    named = algorithm.policy.named_parameters() if algorithm.holding else ()
+    kept = [(weight, weight.detach().clone()) for name, weight in named if not name.startswith("value_head")]
+    yield
+    for weight, before in kept:
+        weight.data.copy_(before)

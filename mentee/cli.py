@@ -93,10 +93,16 @@ def evaluate(
     scores, sticky = result["scores"], "" if result["sticky"] is None else f", sticky actions {result['sticky']:g}"
     mean = "-" if result["mean"] is None else f"{result['mean']:,.2f}"
     left_out = f" The mean leaves out {result['over_ceiling']} above eval.ceiling." if "over_ceiling" in result else ""
-    return print(
+    print(
         f"Mean score {mean} over {len(scores)} games of {result['env']}, "
         f"from {min(scores):,.2f} to {max(scores):,.2f} ({result['mode']} actions{sticky}).{left_out}"
     )
+    if "success" in result:
+        print(f"{result['success']:.0%} of the games succeeded.")
+    if "demos/score" in result:
+        succeeding = f", and {result['demos/success']:.0%} of them succeed" if "demos/success" in result else ""
+        print(f"The demonstrations average {result['demos/score']:,.2f}{succeeding}.")
+    return None
 
 
 @app.command()

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -27,6 +28,8 @@ from mentee.recipes import Tree, bundled, merge, nest
 from mentee.schema import validate
 
 DEFAULT_ALGORITHM = "ppo"
+# The default for a run with demonstrations, wherever it suits the spaces and the settings that are given.
+DEMOS_ALGORITHM = "td3"
 _DEFAULTS: Defaults = {
     "pixels": {
         "network.hidden": [512],
@@ -34,7 +37,15 @@ _DEFAULTS: Defaults = {
         "network.shared": True,
     },
 }
-LIMITS = ("steps", "seconds", "score")
+_WITH_DEMOS: Defaults = {
+    None: {"expert.cloning": 1500, "expert.cloning_rate": 2e-3, "expert.augment": True, "expert.hold": 2000},
+    "continuous": {"eval.greedy": True},
+    "pixels": {"expert.cloning_rate": 1e-3, "expert.batch": 64},
+}
+LIMITS = ("steps", "seconds", "score", "success")
+_SOLVED_SHARE = 0.98
+# TD3 has no use for these, so whoever gives one means an algorithm that has.
+_EXPERT_TERM_SETTINGS = {"weight", "advantage", "accuracy", "progress"}
 
 
 class Resolved(NamedTuple):
@@ -46,25 +57,71 @@ def resolve(recipe: Tree, overrides: Tree) -> Resolved:
     """From weakest to strongest: defaults, the recipe, its section for the chosen algorithm, and the overrides."""
     recipe = {key: value for key, value in recipe.items() if value is not None}
     sections = recipe.pop("algorithms", {})
-    name = _section(merge(recipe, overrides), "algo").get("name", DEFAULT_ALGORITHM)
     for mentioned in _section({"algorithms": sections}, "algorithms"):
         _algorithm(mentioned)
-    algorithm = _algorithm(name)
-    given = merge({"algo": {"name": name}}, recipe, _section(sections, name), overrides)
-    env, spaces, solved_score = _describe(validate(given))
-    defaults = nest(defaults_for(algorithm, spaces.kinds) | _for_small_images(spaces))
-    if all(_section(given, "stop").get(limit) is None for limit in LIMITS):
-        defaults["stop"] = {"steps": 10_000_000 if spaces.images else 1_000_000, "score": solved_score}
-    tree = merge(defaults, given, {"env": env.model_dump(exclude={"count"})})
+
+    def given_for(name: str) -> Tree:
+        _algorithm(name)
+        return merge({"algo": {"name": name}}, recipe, _section(sections, name), overrides)
+
+    named = _section(merge(recipe, overrides), "algo").get("name")
+    name = named or _default_algorithm(given_for)
+    description = _describe(validate(given_for(name)))
+    if not named and name == DEMOS_ALGORITHM and not _suits_td3(given_for(name), description):
+        name = DEFAULT_ALGORITHM
+    return _with_defaults(given_for(name), description)
+
+
+def with_choices(resolved: Resolved, choices: Tree) -> Resolved:
+    """`choices` has values by dotted name."""
+    config = resolved.config
+    sections = {name: getattr(config, name).model_copy(update=values) for name, values in nest(choices).items()}
+    config = config.model_copy(update=sections)
+    return resolved._replace(config=config, blueprint=_blueprint(config, resolved.blueprint.spaces))
+
+
+def _default_algorithm(given_for: Callable[[str], Tree]) -> str:
+    """As far as the settings decide it. One that only PPO has asks for PPO."""
+    with suppress(MenteeError):
+        expert = validate(given_for(DEMOS_ALGORITHM)).expert
+        if expert.demos and expert.release and not expert.model_fields_set & _EXPERT_TERM_SETTINGS:
+            return DEMOS_ALGORITHM
+    return DEFAULT_ALGORITHM
+
+
+def _suits_td3(given: Tree, description: Description) -> bool:
+    config = validate(given)
+    spaces = description.spaces.model_copy(update={"memory": config.network.memory})
+    return not config.schedule.expert and _fits(DEMOS_ALGORITHM, config, spaces)
+
+
+def _with_defaults(given: Tree, description: Description) -> Resolved:
+    (env, spaces, solved_score), asked = description, validate(given)
+    taught = bool(asked.expert.demos) and asked.expert.release
+    defaults = defaults_for(ALGORITHMS[asked.algo.name], spaces.kinds, taught) | _for_small_images(spaces)
+    if taught and asked.network.weights:
+        # The other run's policy is the start, and reads its inputs as it always has.
+        defaults["expert.cloning"] = 0
+    elif taught:
+        defaults["network.fitted"] = bool(spaces.vector_parts) and asked.network.normalise and not asked.network.is_own
+    if all(getattr(asked.stop, limit) is None for limit in LIMITS):
+        defaults["stop.steps"] = 10_000_000 if spaces.images else 1_000_000
+        defaults["stop.score"] = solved_score
+        defaults["stop.success"] = _SOLVED_SHARE if taught else None
+    tree = merge(nest(defaults), given, {"env": env.model_dump(exclude={"count"})})
     config = _with_absolute_paths(validate(tree))
     # Rates that go with this one, such as ACKTR's first, are set against the peak of its schedule.
     rate = max(config.values_of("algo", "rate")) or config.algo.rate
     config = config.model_copy(update={"algo": config.algo.model_copy(update={"rate": rate})})
     spaces = spaces.model_copy(update={"memory": config.network.memory})
     _check_as_a_whole(config, spaces)
+    return Resolved(config, _blueprint(config, spaces))
+
+
+def _blueprint(config: Config, spaces: Spaces) -> Blueprint:
     # Checkpoints hold the blueprint, and the other run's URI may hold a password.
     network = config.network.model_copy(update={"weights": None})
-    return Resolved(config, algorithm.blueprint(config, spaces).model_copy(update={"network": network}))
+    return ALGORITHMS[config.algo.name].blueprint(config, spaces).model_copy(update={"network": network})
 
 
 def as_saved(tree: Tree) -> Config:
@@ -85,9 +142,10 @@ def as_stored(config: Config) -> Tree:
     return tree
 
 
-def defaults_for(algorithm: type[Algorithm[Any]], kinds: Sequence[Kind]) -> dict[str, Any]:
-    """By dotted name, those that replace a setting's declared default."""
-    tables = (table.get(kind, {}) for table in (_DEFAULTS, algorithm.defaults) for kind in (None, *kinds))
+def defaults_for(algorithm: type[Algorithm[Any]], kinds: Sequence[Kind], taught: bool = False) -> dict[str, Any]:
+    """By dotted name, those that replace a setting's declared default. `taught`: with demonstrations and `release`."""
+    layers = [_DEFAULTS, algorithm.defaults, *([_WITH_DEMOS, algorithm.with_demos] if taught else [])]
+    tables = (layer.get(kind, {}) for layer in layers for kind in (None, *kinds))
     return {key: value for table in tables for key, value in table.items()}
 
 

@@ -5,6 +5,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+# What a line shows after the score, where the run has it.
+_EXTRAS = {
+    "demos/score": " (demos {:,.2f})",
+    "success": "  success {:.0%}",
+    "eval/score": "  eval {:,.2f}",
+    "expert_accuracy": "  expert {:.0%}",
+    "expert_pull": "  pull {:.0%}",
+    "practice_success": "  practice {:.0%}",
+}
+
 
 class Display:
     """Plain lines."""
@@ -51,6 +61,4 @@ def describe_row(row: dict[str, Any]) -> str:
     text = (
         f"{row['steps']:>9,} steps  {row['seconds']:>5,.0f} s  {row['steps_per_second']:>6,.0f} steps/s  score {score}"
     )
-    text += "" if row.get("eval/score") is None else f"  eval {row['eval/score']:,.2f}"
-    shares = {"expert": row.get("expert_accuracy"), "practice": row.get("practice_success")}
-    return text + "".join(f"  {name} {share:.0%}" for name, share in shares.items() if share is not None)
+    return text + "".join(form.format(row[key]) for key, form in _EXTRAS.items() if row.get(key) is not None)

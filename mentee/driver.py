@@ -1,6 +1,7 @@
 """Watches over a team while it trains: metrics, checkpoints, evaluations, callbacks, and stopping."""
 
 import errno
+import math
 import signal
 import threading
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from contextlib import closing, contextmanager, suppress
 from time import monotonic
 from typing import Any
 
+from mentee.advice import advise
 from mentee.callbacks import Callbacks
 from mentee.cluster.control import take_stop_request
 from mentee.cluster.plan import Plan
@@ -25,6 +27,7 @@ from mentee.run_folder import RunFolder
 
 _STRETCH_SECONDS = 0.5
 _ROW_SECONDS = 2
+_ADVICE_STEPS = 50_000
 _OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT)
 _SIGNAL_REASONS = {signal.SIGINT: "interrupted", signal.SIGTERM: "terminated"}
 
@@ -36,6 +39,8 @@ class Driver:
         self._plan, self._team, self._folder, self._display, self._inbox = plan, team, folder, display, inbox
         self._callbacks = callbacks
         self._evaluation: Row = {}  # the newest
+        self._teacher = {f"demos/{name}": value for name, value in plan.teacher._asdict().items() if value is not None}
+        self._advice_due: float = _ADVICE_STEPS
         self._reason: str | None = None
         self._ordered: str | None = None  # the reason to stop that came from outside
 
@@ -52,8 +57,9 @@ class Driver:
                         f"Cannot write in {self._folder.path}: {error.strerror}. The last checkpoint is whole."
                     ) from None
                 raise
-        row = whole.row() | self._evaluation
-        return row | {"reason": self._reason, "bottleneck": bottleneck(row, self._team.layout)}
+        row = whole.row() | self._teacher | self._evaluation
+        advice = None if self._reason in ("score", "success") else self._advise(whole.progress)
+        return row | ({"advice": advice} if advice else {}) | {"reason": self._reason, "bottleneck": bottleneck(row, self._team.layout)}
 
     def _train_from_checkpoint(self) -> Tally | None:
         """The whole tally once the run has ended, or None if a lost learner has taken it back to the checkpoint."""
@@ -77,10 +83,11 @@ class Driver:
                 if due and saved:
                     self._evaluate(saved)
                 if recent.seconds >= _ROW_SECONDS or ((self._reason or due) and recent.seconds):
-                    log.write(row := recent.row() | self._evaluation)
+                    log.write(row := recent.row() | self._teacher | self._evaluation)
                     self._team.publish(row)
                     self._display.show(row, report.progress.budget_spent(config.stop))
                     self._callbacks.call("on_metrics", dict(row))
+                    self._offer_advice(report.progress)
                     recent = Tally(report.progress)
                 # A limit that only a lost learner reached must be reached again.
                 if self._reason and (saved or not at_limit):
@@ -97,6 +104,17 @@ class Driver:
             self._callbacks.call("on_episode" if isinstance(event, Episode) else "on_update", event)
         return report
 
+    def _advise(self, progress: Progress) -> str | None:
+        return advise(progress, self._plan.config, self._plan.teacher)
+
+    def _offer_advice(self, progress: Progress) -> None:
+        """Once, and only when it has held for a while: every agent passes its teacher's score on its way up."""
+        if not (advice := self._advise(progress)):
+            self._advice_due = max(self._advice_due, progress.steps + _ADVICE_STEPS)
+        elif progress.steps >= self._advice_due and not self._reason:
+            self._display.say(advice)
+            self._advice_due = math.inf
+
     def _order_to_stop(self) -> str | None:
         if take_stop_request(self._plan.folder) or self._callbacks.want_to_stop:
             self._ordered = self._ordered or "stopped"
@@ -112,6 +130,8 @@ class Driver:
         result = evaluate_snapshot(self._plan, snapshot)
         best = result["mean"] is not None and self._folder.offer_best(self._plan, snapshot, result["mean"])
         self._evaluation = {"eval/score": result["mean"]}
+        if "success" in result:
+            self._evaluation["eval/success"] = result["success"]
         self._callbacks.call("on_evaluation", result | {"best": best})
 
     def _save_what_is_left(self) -> None:

@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from mentee.actors.catalogue import visible
-from mentee.actors.evaluation import mean_score, play_games
+from mentee.actors.evaluation import mean_score, play_games, success_entry
 from mentee.core.errors import MenteeError
 from mentee.core.files import users_path
 from mentee.recipes import Override
@@ -21,7 +21,7 @@ def evaluate(
     """Raw whole-game scores, on seeds that nothing in training uses. A video shows the first of the games."""
     if episodes < 1:
         raise MenteeError("--episodes should be at least 1.")
-    config, _, policy, greedy, _ = open_trained(run, overrides, best)
+    config, _, policy, greedy, folder = open_trained(run, overrides, best)
     games, env, ceiling = [], config.env, config.eval.ceiling
     if video is not None:
         from mentee.video import filming
@@ -33,4 +33,6 @@ def evaluate(
     scores = [game.score for game in games]
     protocol = {"env": env.id, "mode": "greedy" if greedy else "sampled", "sticky": env.sticky}
     left_out = {} if ceiling is None else {"over_ceiling": sum(score > ceiling for score in scores)}
-    return {"mean": mean_score(games, ceiling), "scores": scores, **protocol, **left_out}
+    teacher = {key: value for key, value in folder.last_row().items() if key.startswith("demos/")}
+    outcome = {"mean": mean_score(games, ceiling), "scores": scores, **success_entry(games)}
+    return outcome | teacher | protocol | left_out

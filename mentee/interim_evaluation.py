@@ -3,7 +3,7 @@
 from contextlib import closing
 from typing import Any
 
-from mentee.actors.evaluation import mean_score, play_games
+from mentee.actors.evaluation import mean_score, play_games, success_entry
 from mentee.actors.forks import Forks
 from mentee.actors.watchdog import watchdog_for_this_thread
 from mentee.cluster.plan import Plan
@@ -36,4 +36,5 @@ def evaluate_snapshot(plan: Plan, snapshot: Snapshot) -> dict[str, Any]:
         finally:
             watchdog.call = None
     mean = mean_score(games, config.eval.ceiling)
-    return {"steps": snapshot.progress.steps, "mean": mean, "scores": [game.score for game in games]}
+    scores = [game.score for game in games]
+    return {"steps": snapshot.progress.steps, "mean": mean, "scores": scores, **success_entry(games)}

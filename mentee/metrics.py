@@ -48,6 +48,7 @@ class Tally:
             "frames": progress.frames,
             "seconds": round(progress.seconds, 3),
             "score": progress.score,
+            **({} if progress.success is None else {"success": progress.success}),
             "steps_per_second": round((progress.steps - self._start.steps) / seconds, 1),
             "actors": self._actors,
             "episodes": progress.episodes,

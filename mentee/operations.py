@@ -14,7 +14,7 @@ from typing import Any
 from mentee.cluster.control import ACCESS_FILE, STOP_FILE
 from mentee.cluster.remote_control import NotTraining, RemoteControl, remote_control
 from mentee.core.errors import MenteeError
-from mentee.core.files import users_path, whole_lines
+from mentee.core.files import last_row, users_path
 from mentee.display import describe_row
 
 _POLL_SECONDS = 0.1
@@ -32,11 +32,11 @@ def status(run: Run, address: str | None = None) -> dict[str, Any]:
     if not _is_live(folder):
         if (summary := folder / "summary.json").exists():
             return facts | json.loads(summary.read_text()) | {"state": "finished"}
-        return facts | _last_row(folder) | {"state": "broken off"}
+        return facts | last_row(folder / "metrics.jsonl") | {"state": "broken off"}
     if (folder / ACCESS_FILE).exists():
         with suppress(NotTraining), control(run) as remote:
             return remote.status()
-    row = _last_row(folder)
+    row = last_row(folder / "metrics.jsonl")
     return facts | row | {"state": "training" if row else "starting"}
 
 
@@ -113,8 +113,3 @@ def _is_live(folder: Path) -> bool:
     finally:
         os.close(descriptor)
     return False
-
-
-def _last_row(folder: Path) -> dict[str, Any]:
-    lines = whole_lines(folder / "metrics.jsonl")
-    return json.loads(lines[-1]) if lines else {}

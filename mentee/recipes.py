@@ -109,7 +109,9 @@ def _upgraded(tree: Tree) -> Tree:
     """A config that an earlier release saved, with the same meaning in today's format."""
     if tree.get("format_version") == 1:
         as_it_was = {"env": {"masks": False, "convert_images": False}, "network": {"centre": False}}
-        return merge(as_it_was, tree, {"format_version": 2})
+        tree = merge(as_it_was, tree, {"format_version": 2})
+    if tree.get("format_version") == 2:
+        tree = merge({"expert": {"release": False}}, tree, {"format_version": 3})
     return tree
 
 

@@ -17,7 +17,7 @@ from mentee.cluster.scratch import is_scratch, lasting
 from mentee.cluster.trainer import Snapshot
 from mentee.config import as_stored
 from mentee.core.errors import MenteeError
-from mentee.core.files import users_path, whole_lines, write_atomically
+from mentee.core.files import users_path, last_row, whole_lines, write_atomically
 from mentee.core.settings import Config
 from mentee.learner.checkpoint import CheckpointFolder
 from mentee.recipes import DEMONSTRATIONS, Recipe, Tree, as_yaml, read_file
@@ -128,6 +128,9 @@ class RunFolder:
 
     def write_summary(self, summary: dict[str, Any]) -> None:
         write_atomically(self.summary, json.dumps({"format_version": FORMAT_VERSION} | summary, indent=2).encode())
+
+    def last_row(self) -> dict[str, Any]:
+        return last_row(self.metrics)
 
     def rewind(self, steps: int) -> None:
         """Drop what describes training that the checkpoint does not hold, and any row that a crash cut short."""

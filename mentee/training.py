@@ -17,6 +17,7 @@ from mentee.core.settings import Config
 from mentee.demos.inbox import Inbox
 from mentee.demos.loading import load_demonstrations
 from mentee.demos.making import with_searches_done
+from mentee.demos.tailoring import tailor
 from mentee.display import describe_row, open_display
 from mentee.driver import Driver
 from mentee.inheritance import POLICY_SETTINGS, inherited_weights, with_inherited_network
@@ -110,6 +111,7 @@ def _run(resolved: Resolved, folder: RunFolder, address: str | None, callbacks: 
             folder.write_config(config := searched)
         added = folder.added_files() if config.expert.demos else []
         loaded = load_demonstrations(config, blueprint.spaces, added)
+        (config, blueprint), choices = tailor(Resolved(config, blueprint), loaded)
         plan = Plan(
             folder.name,
             folder.path,
@@ -120,14 +122,19 @@ def _run(resolved: Resolved, folder: RunFolder, address: str | None, callbacks: 
             folder.checkpoints,
             display.say,
             first_weights,
+            loaded.teacher,
         )
         with assemble(plan, address) as team, closing(Inbox(loaded, folder, added, display.say)) as inbox:
             folder.write_config(config)
             display.say(_opening_line(plan, folder, team.layout.actors, team.layout.device))
+            for choice in choices:
+                display.say(choice)
             summary = Driver(plan, team, folder, display, inbox, callbacks).run()
             summary |= {"search_steps": loaded.search_steps} if loaded.search_steps else {}
             folder.write_summary(summary)
         display.say(f"{_closing_words(summary['reason'], folder)}\n{describe_row(summary)}")
+        if "advice" in summary:
+            display.say(summary["advice"])
         if summary["steps_per_second"]:
             display.say(f"Bottleneck: {summary['bottleneck']}.")
     return Result(folder.location, summary)

@@ -83,10 +83,16 @@ class ReplayCache:
             order = {FOLLOWS: upload(follows, self._device)}
         else:
             steps, order = self._rng.integers(self._oldest, self._steps_added, count), {}
-        self.drawn += steps.size
-        entries = steps.ravel() % self.capacity
-        actions, returns = upload(self._actions[entries], self._device), upload(self._returns[entries], self._device)
-        return Examples(self._states(self._rows[entries, :-1]) | order, actions, returns)
+        return self._examples(steps, order)
+
+    def good_steps(self, teacher: float) -> int:
+        return len(self._index.good_steps(teacher))
+
+    def good_examples(self, count: int) -> Examples:
+        return self._examples(self._index.good[self._rng.integers(len(self._index.good), size=count)], {})
+
+    def good_windows(self, count: int, length: int) -> Paths:
+        return self._paths(self._index.follow(self._rng.choice(self._index.good, count), length))
 
     def windows(self, count: int, length: int, recency: float = 0) -> Paths:
         quantiles = self._rng.random(count)
@@ -102,6 +108,12 @@ class ReplayCache:
 
     def latest_episodes(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         return self._index.returns[-count:], np.array([len(steps) for steps in self._index.episodes[-count:]])
+
+    def _examples(self, steps: np.ndarray, order: Inputs) -> Examples:
+        self.drawn += steps.size
+        entries = steps.ravel() % self.capacity
+        actions, returns = upload(self._actions[entries], self._device), upload(self._returns[entries], self._device)
+        return Examples(self._states(self._rows[entries, :-1]) | order, actions, returns)
 
     def _sequences(self, count: int, length: int) -> tuple[np.ndarray, np.ndarray]:
         """[length, count] steps in the order of their arrival, which run on into the next game, and FOLLOWS."""

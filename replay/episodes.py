@@ -29,6 +29,20 @@ class EpisodeIndex:
         self.episodes: list[np.ndarray] = []  # the steps of each finished episode, in order of finishing
         self.returns = np.empty(0)
         self._first_steps = np.empty(0, np.int64)
+        self.good = None
+
+    def good_steps(self, teacher):
+        import os
+        X = lambda k, d: float(os.environ.get(k, d))
+        if self.good is None:
+            self.good = np.empty(0, np.int64)
+            if len(self.returns):
+                worst, best = self.returns.min(), np.fmax(self.returns.max(), teacher)
+                ok = self.returns > worst + X("BAR", 0.1) * (best - worst)
+                if X("MED", 0): ok &= self.returns >= np.quantile(self.returns[-40:], X("MED", 0))
+                chosen = np.flatnonzero(ok)[-int(X("POOL", 100)):]
+                self.good = np.concatenate([self.good, *(self.episodes[i] for i in chosen)])
+        return self.good
 
     def add(self, rollout: Rollout, rewards: np.ndarray, steps: np.ndarray, oldest: int) -> None:
         """`steps` numbers the rollout's steps, [T, N]. Steps before `oldest` have left the cache."""
@@ -78,6 +92,7 @@ class EpisodeIndex:
         return steps
 
     def _keep(self, finished: list[tuple[np.ndarray, float]], oldest: int) -> None:
+        self.good = None
         if finished:
             self.episodes += [members for members, _ in finished]
             self.returns = np.append(self.returns, [score for _, score in finished])

@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
 from tokenize import TokenError
+from typing import Any
 
 import numpy as np
 import psutil
 
+from mentee.core.action_log import LoggedGame
 from mentee.core.errors import MenteeError
 from mentee.core.settings import EnvSettings
 from mentee.core.spaces import Arrays
@@ -28,6 +30,9 @@ _NAMES = {
     "terminations": ("terminated", "terminals"),
     "truncations": ("truncated", "timeouts"),
     "dones": ("done",),
+    "episode_lengths": (),
+    "initial_state": (),
+    "reset_options": (),
     "format_version": (),
     "env": (),
 }
@@ -38,7 +43,7 @@ def read_npz(path: Path) -> Recording:
     if not np.array_equal(arrays.get("format_version", FORMAT_VERSION), FORMAT_VERSION):
         raise MenteeError(f"its format_version is not {FORMAT_VERSION}, so it comes from a newer Mentee")
     env = EnvSettings.model_validate_json(str(arrays["env"])) if "env" in arrays else None
-    return Recording(env, _episodes(arrays))
+    return Recording(env, _episodes(arrays), _games(arrays))
 
 
 def npz_bytes(recording: Recording) -> bytes:
@@ -56,19 +61,53 @@ def npz_bytes(recording: Recording) -> bytes:
     return archive.getvalue()
 
 
-def _episodes(arrays: Arrays) -> Iterator[Episode]:
+def _endings(arrays: Arrays) -> tuple[np.ndarray, np.ndarray]:
+    """For each step, whether it is terminal, and whether it ends its episode in any way."""
     if not (steps := len(_array(arrays, "actions"))):
         raise MenteeError("it has no steps")
-    columns = {"actions": arrays["actions"]} | ({"rewards": _column(arrays, "rewards")} if "rewards" in arrays else {})
     truncated, dones = (
         _flags(arrays, name) if name in arrays else np.zeros(steps, bool) for name in ("truncations", "dones")
     )
-    only_dones = "dones" in arrays and "terminations" not in arrays
-    terminated = dones & ~truncated if only_dones else _flags(arrays, "terminations")
+    if "terminations" in arrays or not arrays.keys() & {"dones", "episode_lengths"}:
+        terminated = _flags(arrays, "terminations")
+    else:
+        terminated = dones & ~truncated
     ended = terminated | truncated | dones
+    if "episode_lengths" in arrays and not arrays.keys() & {"terminations", "dones"}:
+        lengths = _array(arrays, "episode_lengths").ravel().astype(np.int64)
+        if lengths.sum() != steps or lengths.min() < 1:
+            raise MenteeError(f"its episode_lengths should be above 0, and add up to its {steps} actions")
+        ended[lengths.cumsum() - 1] = True
     ended[-1] = True
+    return terminated, ended
+
+
+def _spans(ended: np.ndarray) -> list[slice]:
+    return [slice(start, stop) for start, stop in pairwise([0, *(np.flatnonzero(ended) + 1).tolist()])]
+
+
+def _games(arrays: Arrays) -> list[LoggedGame]:
+    """`initial_state/KEY` and `reset_options/KEY` have a row for each episode, and their keys may nest."""
+    if not (names := [name for name in arrays if name.startswith(("initial_state/", "reset_options/"))]):
+        return []
+    spans = _spans(_endings(arrays)[1])
+    games: list[dict[str, Any]] = [{"actions": arrays["actions"][span].tolist()} for span in spans]
+    for name in names:
+        if len(rows := _array(arrays, name)) != len(spans):
+            raise MenteeError(f"its {name} has {len(rows)} rows, for {len(spans)} episodes")
+        *parents, key = name.removeprefix("reset_").split("/")
+        for tree, row in zip(games, rows.tolist(), strict=True):
+            for parent in parents:
+                tree = tree.setdefault(parent, {})
+            tree[key] = row
+    return list(map(LoggedGame.model_validate, games))
+
+
+def _episodes(arrays: Arrays) -> Iterator[Episode]:
+    terminated, ended = _endings(arrays)
+    columns = {"actions": arrays["actions"]} | ({"rewards": _column(arrays, "rewards")} if "rewards" in arrays else {})
     columns |= {"terminations": terminated, "truncations": ended & ~terminated}
-    spans = [slice(start, stop) for start, stop in pairwise([0, *(np.flatnonzero(ended) + 1).tolist()])]
+    spans = _spans(ended)
     if not (seen := {name: _frames(arrays, name, spans) for name in arrays if name.startswith("observations")}):
         raise MenteeError("it has no array named observations")
     for span in spans:

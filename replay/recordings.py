@@ -1,12 +1,12 @@
 """Demonstrations that hold their observations, whichever kind of file they are in."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from mentee.core.action_log import differences
+from mentee.core.action_log import LoggedGame, differences
 from mentee.core.errors import MenteeError
 from mentee.core.rollout import Rollout
 from mentee.core.settings import EnvSettings
@@ -20,6 +20,7 @@ Episode = Arrays
 class Recording(NamedTuple):
     env: EnvSettings | None  # known only where Mentee wrote the file
     episodes: Iterable[Episode]  # read as they are asked for, and only once
+    games: Sequence[LoggedGame] = ()  # the same episodes, if the file says how each begins, so that it can be replayed
 
     def rollouts(self, settings: EnvSettings, spaces: Spaces) -> Iterator[Rollout]:
         if self.env and (misfits := differences(self.env, settings)):

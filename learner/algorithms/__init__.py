@@ -11,6 +11,7 @@ from mentee.learner.algorithms.pcl import PCL
 from mentee.learner.algorithms.ppo import PPO
 from mentee.learner.algorithms.reinforce import Reinforce
 from mentee.learner.algorithms.sac import SAC
+from mentee.learner.algorithms.td3 import TD3
 from mentee.learner.algorithms.trpo import TRPO
 from mentee.learner.algorithms.trust_pcl import TrustPCL
 
@@ -22,6 +23,7 @@ ALGORITHMS: dict[str, type[Algorithm[Any]]] = {
     "ppo": PPO,
     "impala": IMPALA,
     "sac": SAC,
+    "td3": TD3,
     "pcl": PCL,
     "trust-pcl": TrustPCL,
     "bc": Cloning,

@@ -20,6 +20,7 @@ class Cloning(Algorithm[CloningSettings]):
     defaults = {None: {"algo.rate": 1e-3}, "pixels": {"algo.rate": 5e-4, "algo.updates": 2}}
     has_values = False
     remembers = True
+    releases = False
 
     @classmethod
     def objection(cls, config: Config, spaces: Spaces) -> str | None:

@@ -90,6 +90,7 @@ class SAC(OffPolicy[SACSettings]):
             "algo.rewards": "normalised",
         },
     }
+    with_demos = {None: {"algo.layer_norm": True}}
     has_values = False
 
     @classmethod
@@ -140,13 +141,13 @@ class SAC(OffPolicy[SACSettings]):
         if settings.target_critics < settings.critics:
             members = upload(self.rng.permutation(settings.critics)[: settings.target_critics], self.device)
         stats = self._graphed_critic_update(paths, noise[0], members)
-        if self.updates % settings.policy_every:
+        if self.updates % settings.policy_every or self.holding:
             return stats
-        return stats | self._graphed_policy_update(_at(paths.states, 0), noise[1], self.draw_examples())
+        return stats | self._graphed_policy_update(paths.states_at(0), noise[1], self.draw_examples())
 
     def update_critics(self, paths: Paths, noise: Tensor, members: Tensor | None) -> Stats:
         gamma, actions = self.settings.gamma, paths.actions[0]
-        states, successors = (self.policy.normalise(_at(paths.states, position)) for position in (0, -1))
+        states, successors = (self.policy.normalise(paths.states_at(position)) for position in (0, -1))
         with torch.no_grad():
             rewards = self.shape_rewards(paths.rewards)
             returns = rewards[0] if len(rewards) == 1 else window_sums(rewards, gamma, len(rewards))[0]
@@ -203,7 +204,3 @@ class SAC(OffPolicy[SACSettings]):
         if self.settings.entropy_in_target:
             values = values - self.log_temperature.exp() * choices.log_probs
         return choices.expect(values)
-
-
-def _at(states: Inputs, position: int) -> Inputs:
-    return {name: frames[position] for name, frames in states.items()}

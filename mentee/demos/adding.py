@@ -9,7 +9,7 @@ from mentee.config import resolve
 from mentee.core.action_log import ActionLog
 from mentee.core.errors import MenteeError
 from mentee.core.files import users_path, write_atomically
-from mentee.core.settings import ReplaySettings
+from mentee.core.settings import EnvSettings, ReplaySettings
 from mentee.demos.loading import Demonstrations
 from mentee.demos.reading import read
 from mentee.replay.files import blaming, find_files
@@ -27,7 +27,7 @@ def add_to_run(run: str, path: Path) -> int:
     if not config.expert.demos:
         raise MenteeError(f"{run} trains without demonstrations. Resume it with expert.demos={path}.")
     checked, copies = Demonstrations(config, blueprint.spaces), {}
-    for file, suffix, data in _portable(path, config.env.id):
+    for file, suffix, data in _portable(path, config.env):
         if not (copy := folder.added / f"{hashlib.sha256(data).hexdigest()[:16]}{suffix}").exists():
             checked.add_file(file)
             copies[copy] = data
@@ -47,12 +47,12 @@ def add_to_set(name: str, path: Path, url: str | None) -> int:
     return len(shared)
 
 
-def _portable(path: Path, env_id: str | None) -> Iterator[tuple[Path, str, bytes]]:
+def _portable(path: Path, env: EnvSettings | None) -> Iterator[tuple[Path, str, bytes]]:
     """Each file, and its content as one action log or plain file."""
     for file in find_files(users_path(path)):
         with blaming(file):
-            content = read(file, env_id)
+            content = read(file, env)
             if isinstance(content, ActionLog):
                 yield file, ".json", content.model_dump_json().encode()
             else:
-                yield file, ".npz", npz_bytes(content)
+                yield file, ".npz", file.read_bytes() if content.games else npz_bytes(content)

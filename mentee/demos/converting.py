@@ -27,7 +27,7 @@ def inspect(path: Path, recipe: str | None) -> dict[str, Any]:
     misfits = []
     for file in find_files(users_path(path)):
         with blaming(file):
-            content = read(file, trusted.id if trusted else None)
+            content = read(file, trusted)
             if isinstance(content, ActionLog):
                 games += replay_scores(content, trusted)
             else:
@@ -46,9 +46,11 @@ def convert(source: Path, target: Path, recipe: str | None) -> None:
     if find_files(source) != [source]:
         raise MenteeError(f"{source} is a folder of files. Convert them one at a time.")
     with blaming(source):
-        content = read(source, trusted.id if trusted else None)
+        content = read(source, trusted)
         if isinstance(content, Recording) and is_log(target):
             raise MenteeError("it holds observations, and no seeds from which an action log could play them again")
+        if isinstance(content, Recording) and content.games:
+            raise MenteeError("it has initial states, from which it is played again; give --env")
         if not wanted or (isinstance(content, ActionLog) and misfit(content, wanted.settings)):
             needs_spaces = isinstance(content, ActionLog) or target.suffix.lower() != ".npz"
             wanted = own_settings(content.env, trusted) if content.env and needs_spaces else None
@@ -84,8 +86,9 @@ def refuse_to_replace(target: Path) -> None:
 
 def _drawn(log: ActionLog, environment: Description) -> Iterator[Episode]:
     games, spaces = list(enumerate(log.games, 1)), environment.spaces
-    for (number, game), rollout in zip(games, render(games, environment.settings), strict=True):
-        yield from episodes_of(rollout, np.array(played_actions(spaces.actions, game, number))[game.lead_in :], spaces)
+    for (number, game), (rollout, _) in zip(games, render(games, environment.settings), strict=True):
+        actions = np.array(played_actions(spaces.actions, game, number))
+        yield from episodes_of(rollout, actions[game.first_taught :], spaces)
 
 
 def _score(episode: Episode) -> float | None:

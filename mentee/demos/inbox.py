@@ -22,7 +22,7 @@ class Inbox:
     def __init__(
         self, loaded: Demonstrations, folder: RunFolder, seen: list[Path], warn: Callable[[str], None]
     ) -> None:
-        self._new = Demonstrations(loaded.config, loaded.spaces, set_sizes=loaded.set_sizes)
+        self._new = loaded.for_additions()
         self._folder, self._seen, self._warn = folder, set(seen), warn
         self._thread, self._asked_at = ThreadPoolExecutor(1, "inbox"), monotonic()
         self._reading: Future[list[Chunk]] | None = None
@@ -49,5 +49,5 @@ class Inbox:
                     reading()
             except MenteeError as error:
                 self._warn(f"{error} Training goes on without it.")
-        chunks, self._new.chunks = self._new.chunks, []
+        chunks, self._new.games = self._new.chunks, []
         return chunks

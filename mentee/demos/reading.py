@@ -11,16 +11,20 @@ from mentee.replay.files import blaming, open_file
 from mentee.replay.recordings import Recording
 
 
-def read(file: Path, env_id: str | None) -> ActionLog | Recording:
-    """`env_id` names the game, for a file that does not."""
+def read(file: Path, env: EnvSettings | None) -> ActionLog | Recording:
+    """`env` is where to play a file that does not say."""
     content = open_file(file)
-    return as_action_log(content, file, env_id) if isinstance(content, Presses) else content
+    if isinstance(content, Presses):
+        return as_action_log(content, file, env.id if env else None)
+    if isinstance(content, Recording) and content.games and env:
+        return ActionLog(env=env, games=list(content.games))
+    return content
 
 
 def read_log(file: Path, settings: EnvSettings, timing: bool = True) -> ActionLog:
     """One that fits these settings or, without `timing`, that a search could make fit."""
     with blaming(file):
-        if not isinstance(log := read(file, settings.id), ActionLog):
+        if not isinstance(log := read(file, settings), ActionLog):
             raise MenteeError("it holds observations, and only an action log can be played again")
         if problem := misfit(log, settings, timing):
             raise MenteeError(problem)

@@ -1,0 +1,1 @@
+"""The suite of tasks with demonstrations: `make bench-demos`."""

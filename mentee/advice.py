@@ -1,0 +1,41 @@
+"""Notices a run that has found no reward, or is held at its teacher, and names the remedy."""
+
+from mentee.core.messages import Teacher
+from mentee.core.settings import Config
+from mentee.learner.algorithms import ALGORITHMS
+from mentee.learner.progress import Progress
+
+_FEWEST_EPISODES = 20
+# A score is the teacher's if it is within this share of that, or of the range of the run's scores if that is less.
+_NEAR = 0.05
+_SOLVED = 0.9
+
+
+def advise(progress: Progress, config: Config, teacher: Teacher) -> str | None:
+    if progress.episodes < _FEWEST_EPISODES or progress.score is None or progress.score_range is None:
+        return None
+    lowest, highest = progress.score_range
+    if lowest == highest and not progress.success and (teacher.score is None or highest < teacher.score):
+        return f"The agent has found no reward: every episode has scored {highest:,g}. {_way_to_reward(config)}"
+    # Where no episode beats the teacher, or nearly all succeed, there may be nothing better to find.
+    if teacher.score is None or highest <= teacher.score or (progress.success or 0) >= _SOLVED:
+        return None
+    if abs(progress.score - teacher.score) <= _NEAR * min(abs(teacher.score), highest - lowest):
+        return f"The agent is held at its teacher's score of {teacher.score:,.2f}. {_way_past_teacher(config)}"
+    return None
+
+
+def _way_to_reward(config: Config) -> str:
+    if not config.expert.demos:
+        return "Give it a few demonstrations that do, in expert.demos."
+    if config.expert.starts:
+        return "Train for longer, or add demonstrations that succeed."
+    return "Add demonstrations that succeed, or practise from the states of action logs with expert.starts=0.5."
+
+
+def _way_past_teacher(config: Config) -> str:
+    if not ALGORITHMS[config.algo.name].releases:
+        return "Cloning goes no further: leave algo.name out, to learn from rewards too."
+    if not config.expert.release:
+        return "If it could do better, train with expert.release=true, or a lower expert.weight."
+    return "The pull has let go, so the teacher may be near the best. If not, train for longer, or with more noise."
