@@ -1,6 +1,5 @@
 """Plays the policy in a set of slots, and records rollouts."""
 
-import math
 from collections.abc import Sequence
 from itertools import islice
 from time import perf_counter
@@ -15,7 +14,7 @@ from mentee.actors.watchdog import Watchdog
 from mentee.core.errors import MenteeError
 from mentee.core.messages import Harvest, Weights
 from mentee.core.rollout import Rollout
-from mentee.core.settings import Config
+from mentee.core.settings import AlgorithmSettings, Config
 from mentee.core.spaces import MEMORY, VECTOR, Arrays, Spaces
 
 
@@ -60,8 +59,7 @@ class Collector:
         self._inference.load(weights)
         length = self._config.algo.steps
         harvest = Harvest()
-        held = self._config.algo.steps_per_draw
-        recordings = [_Recording(self._spaces, desk, slots, length, held) for desk, slots in self._groups]
+        recordings = [_Recording(self._spaces, desk, slots, self._config.algo) for desk, slots in self._groups]
         emulating = 0.0
         for recording in recordings:
             recording.desk.ask(recording.noise[0])
@@ -100,10 +98,11 @@ class Collector:
 class _Recording:
     """One group's rollout while it is being played."""
 
-    def __init__(self, spaces: Spaces, desk: Desk, slots: list[Slot], length: int, steps_per_draw: int) -> None:
+    def __init__(self, spaces: Spaces, desk: Desk, slots: list[Slot], algo: AlgorithmSettings) -> None:
         self.desk = desk
-        draws = np.stack([spaces.actions.noise(slot.rng, math.ceil(length / steps_per_draw)) for slot in slots], axis=1)
-        self.noise = draws.repeat(steps_per_draw, axis=0)
+        length = algo.steps
+        noises = [algo.shape_noise(spaces.actions.noise(slot.rng, length), slot.rng) for slot in slots]
+        self.noise = np.stack(noises, axis=1)
         self._spaces, self._slots = spaces, slots
         shape = (length, len(slots))
         self._observations = spaces.empty_observations(spaces.stack + length, len(slots))

@@ -76,7 +76,7 @@ def flat_weights(algorithm: Algorithm[Any]) -> torch.Tensor:
 
 
 def disagreement(env_id: str, settings: str, precision: str, device: torch.device) -> float:
-    exact, blueprint = resolve(read_recipe(env_id), read_overrides([*settings.split(), "network.precision=float32"]))
+    exact, blueprint, _ = resolve(read_recipe(env_id), read_overrides([*settings.split(), "network.precision=float32"]))
     # TRPO keeps to float32 unless told otherwise.
     precision = "float32" if exact.algo.name == "trpo" else precision
     tested = exact.model_copy(update={"network": exact.network.model_copy(update={"precision": precision})})

@@ -54,12 +54,15 @@ class Replay(Protocol):
         A tenth are drawn uniformly, and the rest with weight exp(greed × return - recency × episodes stored after it).
         """
 
-    def good_steps(self, teacher: float) -> int:
-        """Choose the newest episodes that got somewhere, for the next two methods to draw from. Counts their steps."""
+    def good_steps(self, count: int, teacher: float) -> np.ndarray:
+        """About `count` steps, of the newest episodes that got a tenth of the way from the worst return to the best.
 
-    def good_examples(self, count: int) -> Examples: ...
+        The best may be the `teacher`'s. The next two methods take such steps, until more experience is added.
+        """
 
-    def good_windows(self, count: int, length: int) -> Paths: ...
+    def examples_at(self, steps: np.ndarray) -> Examples: ...
+
+    def windows_at(self, first_steps: np.ndarray, length: int) -> Paths: ...
 
     def latest_episodes(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """The returns and lengths of up to `count` of the newest finished episodes."""

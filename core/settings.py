@@ -1,11 +1,14 @@
 """Every setting that is not one algorithm's own. The docstring under a field is its entry in the manual."""
 
 from itertools import pairwise
-from typing import Annotated, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SerializeAsAny
 
 from mentee.core import own_code
+
+if TYPE_CHECKING:
+    import numpy as np
 
 
 def _read_number(value: Any) -> Any:
@@ -180,10 +183,9 @@ class AlgorithmSettings(Section):
     rewards: Literal["raw", "sign", "normalised"] = "raw"
     """What is learnt from: rewards as they are, their sign, or rewards over the running deviation of the return."""
 
-    @property
-    def steps_per_draw(self) -> int:
-        """For how many steps the actors hold one draw of the policy's noise."""
-        return 1
+    def shape_noise(self, noise: "np.ndarray", rng: "np.random.Generator") -> "np.ndarray":
+        """What one environment explores with during a batch, from the policy's own independent draws."""
+        return noise
 
 
 class ActorSettings(Section):
@@ -242,6 +244,8 @@ class ExpertSettings(Section):
     """Updates of cloning alone, before the first step is played."""
     cloning_rate: Positive = 1e-3
     """The learning rate of the first of those updates. It falls to 0 over them."""
+    sparsity: Weight = 0
+    """In that cloning, the weight of a group lasso on the first dense layer, which drops inputs that it can spare."""
     augment: bool = False
     """Imitate with images shifted by a few pixels and, given `network.fitted`, with noise on vectors."""
     noise: Positive = 0.3

@@ -50,6 +50,8 @@ class Algorithm(nn.Module, Generic[SettingsT]):
     defaults: ClassVar[Defaults] = {}
     # The same, for a run with demonstrations and `expert.release`. These win.
     with_demos: ClassVar[Defaults] = {}
+    # What replaces those where the demonstrations' rewards are sparse.
+    if_sparse: ClassVar[dict[str, Any]] = {}
     off_policy: ClassVar[bool] = False
     evaluates_greedily: ClassVar[bool] = False
     has_values: ClassVar[bool] = True

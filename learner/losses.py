@@ -49,6 +49,17 @@ def action_errors(actions: Tensor, targets: Tensor) -> Tensor:
     return torch.where((targets.abs() == 1) & (errors * targets > 0), 0, errors)
 
 
+def ascent_loss(actions: Tensor, slopes: Tensor, stride: Tensor) -> Tensor:
+    """Beside a mean squared error, this moves unclipped actions by `stride`, in root mean square, up their values' slopes.
+
+    A slope also acts on an action that is past a bound, which could otherwise never come back. A weak spring keeps such
+    an action near.
+    """
+    direction = slopes / slopes.square().mean().sqrt().clamp(min=1e-9)
+    excess = actions - actions.clamp(-1, 1)
+    return (0.05 * excess.square() - 2 * stride * direction * actions).mean()
+
+
 def clipped_surrogate_loss(ratios: Tensor, advantages: Tensor, clip: float) -> Tensor:
     """PPO's policy loss (Schulman et al.)."""
     return -torch.minimum(ratios * advantages, ratios.clamp(1 - clip, 1 + clip) * advantages).mean()

@@ -31,7 +31,10 @@ class WarmStart:
 
     def _step(self, examples: Examples) -> Stats:
         stats: Stats = {}
-        minimise(self._algorithm.expert_term(examples, "simple", stats), self._optimiser)
+        loss, dense = self._algorithm.expert_term(examples, "simple", stats), self._algorithm.policy.encoder.dense
+        if self._settings.sparsity and len(dense):
+            loss = loss + self._settings.sparsity * dense[0].weight.norm(dim=0).sum()
+        minimise(loss, self._optimiser)
         return stats
 
 

@@ -24,7 +24,7 @@ from mentee.core.spaces import Kind, Spaces
 from mentee.core.urls import without_password
 from mentee.learner.algorithm import Algorithm, Defaults
 from mentee.learner.algorithms import ALGORITHMS
-from mentee.recipes import Tree, bundled, merge, nest
+from mentee.recipes import Tree, bundled, flatten, merge, nest
 from mentee.schema import validate
 
 DEFAULT_ALGORITHM = "ppo"
@@ -38,12 +38,19 @@ _DEFAULTS: Defaults = {
     },
 }
 _WITH_DEMOS: Defaults = {
-    None: {"expert.cloning": 1500, "expert.cloning_rate": 2e-3, "expert.augment": True, "expert.hold": 2000},
+    None: {
+        "expert.cloning": 1000,
+        "expert.cloning_rate": 3e-3,
+        "expert.batch": 128,
+        "expert.augment": True,
+        "expert.hold": 2000,
+    },
+    "discrete": {"expert.smoothing": 0.05},
     "continuous": {"eval.greedy": True},
     "pixels": {"expert.cloning_rate": 1e-3, "expert.batch": 64},
 }
 LIMITS = ("steps", "seconds", "score", "success")
-_SOLVED_SHARE = 0.98
+SOLVED_SHARE = 0.98
 # TD3 has no use for these, so whoever gives one means an algorithm that has.
 _EXPERT_TERM_SETTINGS = {"weight", "advantage", "accuracy", "progress"}
 
@@ -51,6 +58,7 @@ _EXPERT_TERM_SETTINGS = {"weight", "advantage", "accuracy", "progress"}
 class Resolved(NamedTuple):
     config: Config
     blueprint: Blueprint
+    given: frozenset[str]  # the settings that are not defaults, by their dotted names
 
 
 def resolve(recipe: Tree, overrides: Tree) -> Resolved:
@@ -107,7 +115,7 @@ def _with_defaults(given: Tree, description: Description) -> Resolved:
     if all(getattr(asked.stop, limit) is None for limit in LIMITS):
         defaults["stop.steps"] = 10_000_000 if spaces.images else 1_000_000
         defaults["stop.score"] = solved_score
-        defaults["stop.success"] = _SOLVED_SHARE if taught else None
+        defaults["stop.success"] = SOLVED_SHARE if taught else None
     tree = merge(nest(defaults), given, {"env": env.model_dump(exclude={"count"})})
     config = _with_absolute_paths(validate(tree))
     # Rates that go with this one, such as ACKTR's first, are set against the peak of its schedule.
@@ -115,7 +123,7 @@ def _with_defaults(given: Tree, description: Description) -> Resolved:
     config = config.model_copy(update={"algo": config.algo.model_copy(update={"rate": rate})})
     spaces = spaces.model_copy(update={"memory": config.network.memory})
     _check_as_a_whole(config, spaces)
-    return Resolved(config, _blueprint(config, spaces))
+    return Resolved(config, _blueprint(config, spaces), frozenset(flatten(given)))
 
 
 def _blueprint(config: Config, spaces: Spaces) -> Blueprint:

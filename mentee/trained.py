@@ -27,7 +27,7 @@ class Trained(NamedTuple):
 def open_trained(run: str | os.PathLike[str], overrides: Iterable[Override], best: bool = False) -> Trained:
     """To play in Mentee's own emulators, which are made to check that it fits them."""
     folder = RunFolder(run)
-    config, wanted = resolve(folder.read_config(), read_overrides(overrides))
+    config, wanted, _ = resolve(folder.read_config(), read_overrides(overrides))
     trained = _with_policy(folder, config, best)
     if wanted.spaces != trained.spaces:
         raise MenteeError(f"Under these settings {config.env.id} has other observations or actions than in training.")

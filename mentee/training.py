@@ -95,7 +95,7 @@ def _refuse_to_change_what_is_fixed(config: Config, changes: Tree) -> None:
 
 
 def _run(resolved: Resolved, folder: RunFolder, address: str | None, callbacks: Callbacks, quiet: bool) -> Result:
-    config, blueprint = resolved
+    config, blueprint, _ = resolved
     if address and config.actors.count == 0:
         raise MenteeError("actors.count=0 runs without Ray, so --address has no use. Leave one of them out.")
     if config.replay.url is not None:
@@ -111,7 +111,7 @@ def _run(resolved: Resolved, folder: RunFolder, address: str | None, callbacks: 
             folder.write_config(config := searched)
         added = folder.added_files() if config.expert.demos else []
         loaded = load_demonstrations(config, blueprint.spaces, added)
-        (config, blueprint), choices = tailor(Resolved(config, blueprint), loaded)
+        (config, blueprint, _), choices = tailor(resolved._replace(config=config), loaded)
         plan = Plan(
             folder.name,
             folder.path,

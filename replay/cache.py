@@ -83,23 +83,27 @@ class ReplayCache:
             order = {FOLLOWS: upload(follows, self._device)}
         else:
             steps, order = self._rng.integers(self._oldest, self._steps_added, count), {}
-        return self._examples(steps, order)
+        examples = self.examples_at(steps)
+        return examples._replace(states=examples.states | order)
 
-    def good_steps(self, teacher: float) -> int:
-        return len(self._index.good_steps(teacher))
-
-    def good_examples(self, count: int) -> Examples:
-        return self._examples(self._index.good[self._rng.integers(len(self._index.good), size=count)], {})
-
-    def good_windows(self, count: int, length: int) -> Paths:
-        return self._paths(self._index.follow(self._rng.choice(self._index.good, count), length))
+    def examples_at(self, steps: np.ndarray) -> Examples:
+        self.drawn += steps.size
+        entries = steps.ravel() % self.capacity
+        actions, returns = upload(self._actions[entries], self._device), upload(self._returns[entries], self._device)
+        return Examples(self._states(self._rows[entries, :-1]), actions, returns)
 
     def windows(self, count: int, length: int, recency: float = 0) -> Paths:
         quantiles = self._rng.random(count)
         # With recency, this inverts the distribution function of an exponential that is cut off at the oldest step.
         ages = -np.log1p(quantiles * np.expm1(-recency * self.steps)) / recency if recency else quantiles * self.steps
         first_steps = self._steps_added - 1 - np.minimum(ages.astype(np.int64), self.steps - 1)
+        return self.windows_at(first_steps, length)
+
+    def windows_at(self, first_steps: np.ndarray, length: int) -> Paths:
         return self._paths(self._index.follow(first_steps, length))
+
+    def good_steps(self, count: int, teacher: float) -> np.ndarray:
+        return self._index.good_steps(count, teacher)
 
     def episodes(self, count: int, length: int, greed: float = 0, recency: float = 0) -> Paths:
         if not self._index.episodes:
@@ -108,12 +112,6 @@ class ReplayCache:
 
     def latest_episodes(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         return self._index.returns[-count:], np.array([len(steps) for steps in self._index.episodes[-count:]])
-
-    def _examples(self, steps: np.ndarray, order: Inputs) -> Examples:
-        self.drawn += steps.size
-        entries = steps.ravel() % self.capacity
-        actions, returns = upload(self._actions[entries], self._device), upload(self._returns[entries], self._device)
-        return Examples(self._states(self._rows[entries, :-1]) | order, actions, returns)
 
     def _sequences(self, count: int, length: int) -> tuple[np.ndarray, np.ndarray]:
         """[length, count] steps in the order of their arrival, which run on into the next game, and FOLLOWS."""

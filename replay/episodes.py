@@ -8,6 +8,7 @@ from mentee.core.rollout import Rollout
 
 NO_STEP = -1
 _UNIFORM_SHARE = 0.1
+_GOOD_SHARE = 0.1
 
 
 @dataclass
@@ -29,20 +30,6 @@ class EpisodeIndex:
         self.episodes: list[np.ndarray] = []  # the steps of each finished episode, in order of finishing
         self.returns = np.empty(0)
         self._first_steps = np.empty(0, np.int64)
-        self.good = None
-
-    def good_steps(self, teacher):
-        import os
-        X = lambda k, d: float(os.environ.get(k, d))
-        if self.good is None:
-            self.good = np.empty(0, np.int64)
-            if len(self.returns):
-                worst, best = self.returns.min(), np.fmax(self.returns.max(), teacher)
-                ok = self.returns > worst + X("BAR", 0.1) * (best - worst)
-                if X("MED", 0): ok &= self.returns >= np.quantile(self.returns[-40:], X("MED", 0))
-                chosen = np.flatnonzero(ok)[-int(X("POOL", 100)):]
-                self.good = np.concatenate([self.good, *(self.episodes[i] for i in chosen)])
-        return self.good
 
     def add(self, rollout: Rollout, rewards: np.ndarray, steps: np.ndarray, oldest: int) -> None:
         """`steps` numbers the rollout's steps, [T, N]. Steps before `oldest` have left the cache."""
@@ -91,8 +78,18 @@ class EpisodeIndex:
             steps[: len(stretch), column] = stretch
         return steps
 
+    def good_steps(self, count: int, teacher: float) -> np.ndarray:
+        """As `Replay.good_steps`."""
+        chosen = [np.empty(0, np.int64)]
+        if self.episodes:
+            worst, best = self.returns.min(), np.fmax(self.returns.max(), teacher)
+            for index in np.flatnonzero(self.returns > worst + _GOOD_SHARE * (best - worst))[::-1]:
+                chosen.append(self.episodes[index])
+                if (count := count - len(chosen[-1])) <= 0:
+                    break
+        return np.concatenate(chosen)
+
     def _keep(self, finished: list[tuple[np.ndarray, float]], oldest: int) -> None:
-        self.good = None
         if finished:
             self.episodes += [members for members, _ in finished]
             self.returns = np.append(self.returns, [score for _, score in finished])

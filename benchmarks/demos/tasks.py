@@ -31,6 +31,7 @@ class Task(NamedTuple):
     marks: tuple[int, ...]  # the steps at which a run is evaluated. The last is its budget
     kwargs: dict[str, Any] = {}
     seconds: float | None = None
+    solved: float | None = None  # a training score at which to stop
 
     @property
     def dense(self) -> bool:

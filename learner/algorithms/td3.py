@@ -1,43 +1,56 @@
-"""TD3 (Fujimoto et al.) with layer-normalised critics, which imitates demonstrations and its own good episodes."""
+"""TD3 (Fujimoto et al.) with layer-normalised critics, held near demonstrations and its own good episodes.
+
+The policy imitates those episodes, and moves a fixed distance from their actions along the critics' gradient. As its own
+newer episodes replace them, it moves on. So a poor critic can do little harm, whatever the scale of the rewards.
+"""
 
 import copy
-import os
+import math
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from mentee.core.actions import ContinuousActions
 from mentee.core.batches import Examples, Inputs, Paths, map_tensors
+from mentee.core.rollout import Rollout
 from mentee.core.settings import Adjustable, Config, Count, Fraction, Positive, Weight
 from mentee.core.spaces import Spaces
 from mentee.learner.algorithm import Context, Stats
 from mentee.learner.augmentation import shift_images
 from mentee.learner.critics import Critics
-from mentee.learner.losses import action_errors, window_sums
+from mentee.learner.losses import action_errors, ascent_loss, window_sums
 from mentee.learner.off_policy import OffPolicy, OffPolicySettings
 from mentee.learner.optimisers import Adam, follow, minimise
 
-X = lambda k, d: float(os.environ.get(k, d))
+# The share of `stride` that is taken while the agent is still far below its teacher.
+_FIRST_STRIDE = 0.4
 
 
 class TD3Settings(OffPolicySettings):
-    noise: Adjustable[Positive] = 0.15
-    """The deviation of the exploration noise, as a share of half of each action's range."""
+    noise: Adjustable[Positive] = 0.07
+    """The usual size of the exploration noise, as a share of half of an action's range. Some draws are far larger."""
     noise_steps: Count = 4
     """Steps for which one draw of that noise is held."""
     horizon: Count = 4
     """Steps of reward before the critics bootstrap."""
-    target_rate: Adjustable[Fraction] = 0.02
+    target_rate: Adjustable[Fraction] = 0.05
     """The share of the way that the target critics move at each update."""
     policy_every: Count = 2
     """Critic updates for each update of the policy."""
-    imitation: Adjustable[Weight] = 10
-    """The weight of the squared error to the actions of demonstrations and good episodes, beside their value."""
+    stride: Adjustable[Weight] = 0.2
+    """How far the critics may move the policy from the actions that it imitates, on the same scale as `noise`."""
+    good_steps: Count = 10_000
+    """The policy imitates this many steps of its newest good episodes."""
+    good_share: Adjustable[Fraction] = 0.25
+    """The part of the agent's own rows in each batch that comes from those episodes."""
 
-    @property
-    def steps_per_draw(self) -> int:
-        return self.noise_steps
+    def shape_noise(self, noise: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        # Small noise lets a precise task succeed, and only large noise finds what the policy is nowhere near.
+        draws = noise[:: self.noise_steps]
+        draws = draws * np.exp(rng.standard_normal(draws.shape, np.float32))
+        return draws.repeat(self.noise_steps, axis=0)[: len(noise)]
 
 
 class Transitions(NamedTuple):
@@ -58,17 +71,23 @@ class TD3(OffPolicy[TD3Settings]):
             "network.hidden": [128, 128],
             "network.activation": "relu",
             "algo.steps": 16,
-            "algo.gamma": 0.98,
-            "algo.rate": 5e-4,
+            "algo.rate": 1e-3,
             "algo.batch": 128,
-            "algo.updates_per_step": 0.25,
+            "algo.updates_per_step": 0.125,
             "algo.warm_up": 256,
             "algo.rewards": "normalised",
             "expert.share": 0.25,
             "expert.batch": 128,
         },
-        "pixels": {"network.centre": True, "algo.batch": 64, "expert.batch": 64, "replay.capacity": 200_000},
+        "pixels": {
+            "network.centre": True,
+            "network.convolutions": [(16, 4, 2), (16, 4, 2), (16, 3, 1)],
+            "algo.batch": 64,
+            "expert.batch": 64,
+            "replay.capacity": 200_000,
+        },
     }
+    if_sparse = {"algo.gamma": 0.98, "algo.noise": 0.05, "algo.stride": 0.05, "algo.target_rate": 0.1}
     has_values = False
 
     @classmethod
@@ -82,20 +101,22 @@ class TD3(OffPolicy[TD3Settings]):
         self.critics = Critics(self.spaces, context.config.network, 2, True, self.hidden_dtype).to(self.device)
         self.target = copy.deepcopy(self.critics).requires_grad_(False)
         self.policy.log_std.requires_grad_(False)
-        self.critic_optimiser = Adam(self.critics.parameters(), self.settings.rate * X("CR", 1))
+        self.critic_optimiser = Adam(self.critics.parameters(), self.settings.rate)
         self.policy_optimiser = Adam(self.policy.parameters(), self.settings.rate)
         self._following = list(self.target.parameters()), list(self.critics.parameters())
         self._graphed_critic_update = self.graphed(self.update_critics)
         self._graphed_policy_update = self.graphed(self.update_policy)
+        self._good = np.empty(0, np.int64)  # the replay's steps that belong to good episodes
         self.settle()
-
-    def adjust(self, section: str, name: str, value: float) -> None:
-        super().adjust(section, name, value)
-        self.policy.set_deviation(self.settings.noise)
 
     def settle(self) -> None:
         self.policy.set_deviation(self.settings.noise)
         follow(*self._following, rate=1)
+
+    def learn(self, rollouts: list[Rollout], steps: int) -> Stats:
+        self.policy.set_deviation(self.settings.noise)  # a schedule or a resume may have changed it
+        self._good = self.replay.good_steps(self.settings.good_steps, self.context.teacher)
+        return super().learn(rollouts, steps)
 
     def update(self) -> Stats:
         settings = self.settings
@@ -103,13 +124,13 @@ class TD3(OffPolicy[TD3Settings]):
         stats = self._graphed_critic_update(batch)
         if self.updates % settings.policy_every or self.holding:
             return stats
-        return stats | self._graphed_policy_update(batch.states, self._good_examples())
+        stride = settings.stride * (1 - (1 - _FIRST_STRIDE) * math.sqrt(self.pull))
+        return stats | self._graphed_policy_update(batch.states, self.good_examples(), batch.returns.new_tensor(stride))
 
     def update_critics(self, batch: Transitions) -> Stats:
         with torch.no_grad():
             successors = self.policy.normalise(batch.successors)
-            next_values = self.target(successors, self._actions(successors).clamp(-1, 1))
-            next_values = (next_values.mean(0) if X("MEAN", 0) else next_values.amin(0)).squeeze(-1)
+            next_values = self.target(successors, self._actions(successors).clamp(-1, 1)).amin(0).squeeze(-1)
             targets = batch.returns + batch.discounts * next_values
         predictions = self.critics(self.policy.normalise(batch.states), batch.actions).squeeze(-1)
         loss = (predictions - targets).square().mean()
@@ -117,36 +138,35 @@ class TD3(OffPolicy[TD3Settings]):
         follow(*self._following, self.settings.target_rate)
         return {"value_loss": loss.detach()}
 
-    def update_policy(self, observations: Inputs, examples: Examples) -> Stats:
+    def update_policy(self, observations: Inputs, examples: Examples, stride: Tensor) -> Stats:
         states = self.policy.normalise(observations)
         actions = self._actions(states)
-        bounded = actions.clamp(-1, 1)
-        # The gradient passes the bounds, or an action beyond one could never come back. The penalty keeps it near.
-        values = self.critics(states, actions + (bounded - actions).detach()).mean(0)
-        value_term = -values.mean() / (values.std() if X("STD", 0) else values.abs().mean()).detach().clamp(min=1e-3)
+        played = actions.detach().clamp(-1, 1).requires_grad_()
+        (slopes,) = torch.autograd.grad(self.critics(states, played).sum(), played)
+        ascent = ascent_loss(actions, slopes, stride)
         errors = action_errors(self._actions(self.example_inputs(examples)), examples.actions.clamp(-1, 1))
         imitation = errors.square().mean()
-        loss = value_term + self.settings.imitation * imitation + (actions - bounded.detach()).square().mean() * X("PEN", 0.1)
-        minimise(loss, self.policy_optimiser)
-        return {"policy_loss": value_term.detach(), "expert_loss": imitation.detach()}
+        minimise(ascent + imitation, self.policy_optimiser)
+        return {"policy_loss": ascent.detach(), "expert_loss": imitation.detach()}
+
+    def good_examples(self) -> Examples:
+        """The demonstrations' share is what is left of their pull, and the agent's good episodes fill the rest."""
+        expert, count = self.context.expert, self.expert_settings.batch
+        if not len(self._good):
+            return self.augmented((expert or self.replay).examples(count))
+        from_expert = round(count * self.pull) if expert else 0
+        examples = self.replay.examples_at(self.rng.choice(self._good, count - from_expert))
+        if expert and from_expert:
+            examples = map_tensors(lambda *parts: torch.cat(parts), examples, expert.examples(from_expert))
+        return self.augmented(examples)
 
     def _actions(self, states: Inputs) -> Tensor:
         return self.policy(states)[0].mean
 
     def _draw(self, count: int) -> list[Paths]:
-        good = int(count * X("GS", 0.25)) if self.replay.good_steps(self.context.teacher) else 0
-        parts = [self.replay.windows(count - good, self.settings.horizon)]
-        return parts + [self.replay.good_windows(good, self.settings.horizon)] if good else parts
-
-    def _good_examples(self) -> Examples:
-        expert, count = self.context.expert, self.expert_settings.batch
-        own = self.replay.good_steps(self.context.teacher)
-        share = max(self.pull, X("DS", 0), expert.steps / (expert.steps + own) * X("DIL", 0)) if expert else 0
-        from_expert = round(count * share) if own or not expert else count
-        parts = [expert.examples(from_expert)] if from_expert else []
-        if from_expert < count:
-            parts.append(self.replay.good_examples(count - from_expert) if own else self.replay.examples(count))
-        return self.augmented(map_tensors(lambda *tensors: torch.cat(tensors), *parts))
+        horizon, good = self.settings.horizon, int(count * self.settings.good_share) if len(self._good) else 0
+        anywhere = self.replay.windows(count - good, horizon)
+        return [anywhere, self.replay.windows_at(self.rng.choice(self._good, good), horizon)] if good else [anywhere]
 
     def _transitions(self, paths: Paths) -> Transitions:
         gamma = self.settings.gamma

@@ -23,7 +23,7 @@ def add_to_run(run: str, path: Path) -> int:
     if "://" in run.removeprefix("file://"):
         raise MenteeError("A storage URI does not lead to a live run. Feed that through a set:NAME.")
     folder = RunFolder(run)
-    config, blueprint = resolve(folder.read_config(), {})
+    config, blueprint, _ = resolve(folder.read_config(), {})
     if not config.expert.demos:
         raise MenteeError(f"{run} trains without demonstrations. Resume it with expert.demos={path}.")
     checked, copies = Demonstrations(config, blueprint.spaces), {}

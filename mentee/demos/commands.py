@@ -87,7 +87,7 @@ def generate(
     elif least is not None:
         raise MenteeError(f"--least is for the games of a trained run, and {recipe} is not a run's folder.")
     else:
-        config, blueprint = resolve(read_recipe(recipe), read_overrides(changes))
+        config, blueprint, _ = resolve(read_recipe(recipe), read_overrides(changes))
         log = generate_file(config, blueprint.spaces, users_path(file), address, say)
     print(f"Wrote {len(log.games)} games, {sum(len(game.actions) for game in log.games):,} steps in all, to {file}.")
 

@@ -112,5 +112,5 @@ def _environment(recipe: str) -> Description:
     # The algorithms' settings come with PyTorch, which the rest of `demos info` does without.
     from mentee.config import resolve
 
-    config, blueprint = resolve(read_recipe(recipe), {})
+    config, blueprint, _ = resolve(read_recipe(recipe), {})
     return Description(config.env, blueprint.spaces, None)

@@ -1,17 +1,19 @@
 """Chooses the settings that depend on the demonstrations themselves."""
 
+import json
 from collections.abc import Iterator
-from itertools import accumulate, takewhile
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mentee.config import Resolved, with_choices
 from mentee.core.features import grid_columns
-from mentee.core.rollout import Rollout
+from mentee.core.settings import Config
 from mentee.core.spaces import VECTOR, Spaces
 from mentee.demos.loading import Demonstrations
-from mentee.replay.chunks import unpack
+from mentee.learner.algorithms import ALGORITHMS
+from mentee.replay.chunks import Chunk, unpack
 
 # What is read of a large set, and the widest vector whose pairs are searched.
 _MOST_STEPS, _WIDEST = 50_000, 512
@@ -20,37 +22,61 @@ _PHASES, _MOST_DIFFERENCES = 21, 32
 _MEETING = 0.25
 _FEWEST_EPISODES = 4
 _MOST_CODES = 16
+# Most of a grid's many inputs have no bearing on the next action.
+_GRID_SPARSITY = 0.01
+# An episode's beginning is its first fifth. Rewards there are the same if most lie within this share of the way to the
+# largest reward, which allows for a small cost of acting.
+_BEGINNING, _SAME_REWARD, _MOSTLY = 5, 0.002, 0.8
 
 
 class Choice(NamedTuple):
-    setting: str
-    value: Any
-    reason: str  # for the user
+    finding: str  # about the demonstrations, for the user
+    settings: dict[str, Any]  # what follows from it, by dotted name
 
 
 def tailor(resolved: Resolved, demonstrations: Demonstrations) -> tuple[Resolved, list[str]]:
     """The run's settings with the choices made, and a sentence for each. No setting that was given is changed."""
-    config, chunks = resolved.config, demonstrations.chunks
-    if not chunks or not config.expert.release:
+    chunks, sentences = demonstrations.chunks, []
+    if not chunks or not resolved.config.expert.release:
         return resolved, []
     starts = accumulate((chunk.steps for chunk in chunks), initial=0)
-    count = len(list(takewhile(lambda steps: steps < _MOST_STEPS, starts)))
-    games = [unpack(chunk) for chunk in chunks[:count]] if config.network.fitted else []
-    given = {f"network.{name}" for name in config.network.model_fields_set}
-    choices = [choice for choice in _features(games, resolved.blueprint.spaces) if choice.setting not in given]
-    values = {choice.setting: choice.value for choice in choices}
-    return with_choices(resolved, values), [f"Chose {choice.setting}: {choice.reason}." for choice in choices]
+    sample = [chunk for chunk, start in zip(chunks, starts, strict=False) if start < _MOST_STEPS]
+    for finding, settings in _choices(sample, resolved.config, resolved.blueprint.spaces):
+        if chosen := {name: value for name, value in settings.items() if name not in resolved.given}:
+            resolved = with_choices(resolved, chosen)
+            named = (name if isinstance(value, list) else f"{name}={json.dumps(value)}" for name, value in chosen.items())
+            sentences.append(f"{finding}. Chose {', '.join(named)}.")
+    return resolved, sentences
 
 
-def _features(games: list[Rollout], spaces: Spaces) -> Iterator[Choice]:
-    if not games or not spaces.vector_parts:
+def _choices(chunks: list[Chunk], config: Config, spaces: Spaces) -> Iterator[Choice]:
+    rewards, vectors = [], []
+    for game in map(unpack, chunks):
+        rewards.append(game.rewards[:, 0])
+        if config.network.fitted and spaces.vector_parts:
+            vectors.append(game.observations[VECTOR][game.stack - 1 :, 0])
+    if are_sparse(rewards):
+        yield Choice("The demonstrations' rewards are sparse", ALGORITHMS[config.algo.name].if_sparse)
+    # Another run's policy reads its inputs as it always has.
+    if not vectors or config.network.weights:
         return
-    episodes = [game.observations[VECTOR][game.stack - 1 :, 0] for game in games]
-    if codes := grid_codes(np.concatenate(episodes), grid_columns(spaces)):
-        yield Choice("network.codes", codes, f"the grid holds {sum(map(len, codes))} codes, which become one-hots")
-    elif pairs := meeting_pairs(episodes):
-        reason = f"{len(pairs)} pairs of numbers meet in every demonstration, so the policy sees their differences"
-        yield Choice("network.differences", pairs, reason)
+    if codes := grid_codes(np.concatenate(vectors), grid_columns(spaces)):
+        yield Choice("The observation is a grid of codes", {"network.codes": codes, "expert.sparsity": _GRID_SPARSITY})
+    elif pairs := meeting_pairs(vectors):
+        finding = f"{len(pairs)} pairs of the observation's numbers meet in every demonstration"
+        yield Choice(finding, {"network.differences": pairs})
+
+
+def are_sparse(episodes: list[np.ndarray]) -> bool:
+    """Whether episodes begin with a stretch of one same reward, and some then earn more.
+
+    A reward that never changes is dense, since each step that the episode lasts then counts.
+    """
+    rewards = np.concatenate(episodes)
+    beginnings = np.concatenate([episode[: max(1, len(episode) // _BEGINNING)] for episode in episodes])
+    usual = np.median(beginnings)
+    lead = rewards.max() - usual
+    return bool(lead > 0 and np.mean(np.abs(beginnings - usual) <= _SAME_REWARD * lead) >= _MOSTLY)
 
 
 def grid_codes(vectors: np.ndarray, columns: np.ndarray) -> list[list[int]]:

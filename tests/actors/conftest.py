@@ -13,7 +13,7 @@ class Stage:
     """A config, untrained weights for it, and collectors that play them."""
 
     def __init__(self, recipe, overrides):
-        self.config, self.blueprint = resolve(read_recipe(recipe), read_overrides(overrides))
+        self.config, self.blueprint, _ = resolve(read_recipe(recipe), read_overrides(overrides))
         torch.manual_seed(0)
         self.policy = Policy(self.blueprint)
         self.weights = Weights(0, {name: tensor.numpy() for name, tensor in self.policy.state_dict().items()})

@@ -17,7 +17,7 @@ MAP = {"map.near": [0], "map.within": 0, "map.dead": [1], "search.score": 1, "se
 
 
 def resolved(recipe, *overrides):
-    config, blueprint = resolve(read_recipe(recipe), read_overrides(overrides))
+    config, blueprint, _ = resolve(read_recipe(recipe), read_overrides(overrides))
     return config, blueprint.spaces
 
 
