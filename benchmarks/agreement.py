@@ -38,6 +38,7 @@ VARIANTS = {
     "sac": OFF_POLICY,
     "sac algo.variant=original": OFF_POLICY,
     "sac algo.critics=4": f"{OFF_POLICY} algo.layer_norm=true",
+    "td3": OFF_POLICY,
     "pcl": f"{OFF_POLICY} algo.length=4",
     "pcl algo.variant=unified": f"{OFF_POLICY} algo.length=4",
     "trust-pcl": f"{OFF_POLICY} algo.length=4",

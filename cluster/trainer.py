@@ -144,9 +144,16 @@ def _configure_torch(threads: int, seed: int) -> None:
     keep_freed_memory()
 
 
+def _is_release(name: str) -> bool:
+    return name.startswith("release.")
+
+
 def _restore(algorithm: torch.nn.Module, state: Arrays) -> None:
+    saved = {name: torch.from_numpy(array.copy()) for name, array in state.items()}
+    # A run may gain or lose its demonstrations, or their release, when it resumes.
+    release = {name: saved.get(name, fresh) for name, fresh in algorithm.state_dict().items() if _is_release(name)}
     try:
-        algorithm.load_state_dict({name: torch.from_numpy(array.copy()) for name, array in state.items()})
+        algorithm.load_state_dict({name: tensor for name, tensor in saved.items() if not _is_release(name)} | release)
     except RuntimeError as error:
         detail = str(error).splitlines()[1].strip()[:200]
         raise MenteeError(f"The checkpoint does not fit these settings. Resume without them. ({detail})") from None

@@ -71,6 +71,18 @@ def feature_width(spaces: Spaces, network: NetworkSettings) -> int:
     return spaces.vector_width + len(network.differences) + len(_one_hots(spaces, network))
 
 
+def features_objection(spaces: Spaces, network: NetworkSettings) -> str | None:
+    if not network.differences and not network.codes:
+        return None
+    if not network.fitted or network.is_own:
+        return "network.differences and network.codes need network.fitted=true, and one of Mentee's own encoders"
+    if np.max(network.differences, initial=0) >= spaces.vector_width:
+        return f"network.differences counts from 0, and the observation's vector has {spaces.vector_width} numbers"
+    if network.codes and len(network.codes) != grid_columns(spaces).shape[1]:
+        return "network.codes needs a list for each channel of an observation that is height × width × channels"
+    return None
+
+
 def grid_columns(spaces: Spaces) -> np.ndarray:
     """[cells, channels]: where the vector holds its first part that is shaped height × width × channels, if any."""
     start = 0

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from mentee.core.batches import Examples, Inputs, Replay
 from mentee.core.devices import upload
 from mentee.core.distributions import Gaussian, Squashed
+from mentee.core.features import features_objection
 from mentee.core.graphs import Result, graphed
 from mentee.core.networks import ValueNetwork, hidden_dtype
 from mentee.core.policy import Blueprint, Policy
@@ -91,6 +92,8 @@ class Algorithm(nn.Module, Generic[SettingsT]):
             return "it has no state values for expert.advantage=critic; use simple or reward"
         if any(config.values_of("expert", "smoothing")) and not spaces.discrete:
             return "expert.smoothing needs discrete actions; set it to 0"
+        if objection := features_objection(spaces, config.network):
+            return objection
         if spaces.memory and not cls.remembers:
             return "it does not learn from sequences, which network.memory needs"
         return None
@@ -110,7 +113,7 @@ class Algorithm(nn.Module, Generic[SettingsT]):
     @property
     def pull(self) -> float:
         """The share of the pull towards the demonstrations that is left."""
-        return float(self.release.pull) if self.release else 1
+        return self.release.left if self.release else 1
 
     def graphed(self, update: Callable[..., Result]) -> Callable[..., Result]:
         """A CUDA graph would freeze each scheduled setting but the rate, and cannot hold just anyone's code."""

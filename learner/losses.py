@@ -50,12 +50,12 @@ def action_errors(actions: Tensor, targets: Tensor) -> Tensor:
 
 
 def ascent_loss(actions: Tensor, slopes: Tensor, stride: Tensor) -> Tensor:
-    """Beside a mean squared error, this moves unclipped actions by `stride`, in root mean square, up their values' slopes.
+    """Beside a mean squared error, this moves each unclipped action up its value's slope, by `stride` in root mean square.
 
-    A slope also acts on an action that is past a bound, which could otherwise never come back. A weak spring keeps such
-    an action near.
+    Each moves equally far, since a discount makes the slopes long before a reward tiny. A slope also acts on an action that is
+    past a bound, which could otherwise never come back. A weak spring keeps such an action near.
     """
-    direction = slopes / slopes.square().mean().sqrt().clamp(min=1e-9)
+    direction = slopes / slopes.square().mean(-1, keepdim=True).sqrt().clamp(min=1e-12)
     excess = actions - actions.clamp(-1, 1)
     return (0.05 * excess.square() - 2 * stride * direction * actions).mean()
 

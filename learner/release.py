@@ -23,7 +23,9 @@ class ExpertRelease(nn.Module):
         """`teacher` is the demonstrations' mean score, or NaN if they have no rewards."""
         super().__init__()
         self._teacher = teacher
-        self.register_buffer("pull", torch.ones(()))
+        # As a number too, since reading a tensor would wait for the GPU.
+        self.left = 1.0
+        self.register_buffer("pull", torch.ones(()), persistent=False)
         # The episodes seen, their worst score, and the running means of the score and of the gap.
         self.register_buffer("statistics", torch.tensor([0, 0, 0, 1], dtype=torch.float64))
 
@@ -35,7 +37,8 @@ class ExpertRelease(nn.Module):
             mean += max(_RATE, 1 / count) * (score - mean)
             gap += _RATE * (self._gap(score, mean, worst) - gap)
         self.statistics.copy_(torch.tensor([count, worst, mean, gap], dtype=torch.float64))
-        self.pull.fill_(gap**2)
+        self.left = gap**2
+        self.pull.fill_(self.left)
 
     def _gap(self, score: float, mean: float, worst: float) -> float:
         if math.isnan(self._teacher):

@@ -15,7 +15,7 @@ def advise(progress: Progress, config: Config, teacher: Teacher) -> str | None:
     if progress.episodes < _FEWEST_EPISODES or progress.score is None or progress.score_range is None:
         return None
     lowest, highest = progress.score_range
-    if lowest == highest and not progress.success and (teacher.score is None or highest < teacher.score):
+    if lowest == highest and not progress.success and (teacher.score is None or highest < teacher.score or not highest):
         return f"The agent has found no reward: every episode has scored {highest:,g}. {_way_to_reward(config)}"
     # Where no episode beats the teacher, or nearly all succeed, there may be nothing better to find.
     if teacher.score is None or highest <= teacher.score or (progress.success or 0) >= _SOLVED:

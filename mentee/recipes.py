@@ -23,6 +23,10 @@ _LARGEST_FILE_BYTES = 2**20
 _DEEPEST_NESTING = 16
 # Their values are text even where YAML would read a number, a date or a comment.
 _TEXT_KEYS = ("env.id", "replay.url", "expert.demos", "network.weights", "wandb.project")
+_AS_BEFORE_FORMAT_3 = {
+    "network": {"fitted": False},
+    "expert": {"release": False, "cloning": 0, "augment": False, "hold": 0},
+}
 
 
 def bundled() -> dict[str, str]:
@@ -111,7 +115,7 @@ def _upgraded(tree: Tree) -> Tree:
         as_it_was = {"env": {"masks": False, "convert_images": False}, "network": {"centre": False}}
         tree = merge(as_it_was, tree, {"format_version": 2})
     if tree.get("format_version") == 2:
-        tree = merge({"expert": {"release": False}}, tree, {"format_version": 3})
+        tree = merge(_AS_BEFORE_FORMAT_3, tree, {"format_version": 3})
     return tree
 
 

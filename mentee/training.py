@@ -21,7 +21,7 @@ from mentee.demos.tailoring import tailor
 from mentee.display import describe_row, open_display
 from mentee.driver import Driver
 from mentee.inheritance import POLICY_SETTINGS, inherited_weights, with_inherited_network
-from mentee.recipes import Override, Recipe, Tree, read_overrides, read_recipe
+from mentee.recipes import Override, Recipe, Tree, flatten, merge, read_overrides, read_recipe
 from mentee.run_folder import RunFolder
 from mentee.tracking import tracking
 
@@ -73,6 +73,8 @@ def resume(
     folder = RunFolder(run)
     saved, changes = folder.read_config(), read_overrides(overrides)
     _refuse_to_change_what_is_fixed(as_saved(saved), changes)
+    if flatten(changes).get("expert.demos", True) in ([], None):
+        changes = merge({"expert": {"cloning": 0}}, changes)
     resolved, hooks = resolve(saved, changes), Callbacks(callbacks)
     with folder.claimed(new=False):
         return _run(resolved, folder, address, hooks, quiet)

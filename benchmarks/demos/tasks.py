@@ -31,11 +31,17 @@ class Task(NamedTuple):
     marks: tuple[int, ...]  # the steps at which a run is evaluated. The last is its budget
     kwargs: dict[str, Any] = {}
     seconds: float | None = None
-    solved: float | None = None  # a training score at which to stop
 
     @property
     def dense(self) -> bool:
         return self.group in ("dense", "sloppy")
+
+    def solved(self, seed: int) -> float | None:
+        """A training score at which to stop. BabyAI reports no success, so there it is nearly the teacher's."""
+        if self.group != "babyai":
+            return None
+        games = ActionLog.model_validate_json(self.demonstrations(seed).read_bytes()).games
+        return 0.9 * float(np.mean([game.score for game in games]))
 
     def demonstrations(self, seed: int) -> Path:
         """Each seed has its own. On a sparse task they are the teacher's first successes."""

@@ -75,7 +75,7 @@ def _train_and_evaluate(trial: Trial, folder: Path) -> Outcome:
     task, points = trial.task, list[Point]()
     settings = {"env.kwargs": task.kwargs, "expert.demos": task.demonstrations(trial.seed), "seed": trial.seed}
     # A limit on steps would otherwise lift the default's rule for stopping when solved.
-    settings |= {"stop.success": SOLVED_SHARE, "stop.score": task.solved, "stop.seconds": task.seconds}
+    settings |= {"stop.success": SOLVED_SHARE, "stop.score": task.solved(trial.seed), "stop.seconds": task.seconds}
     settings |= {"actors.count": 0, "learner.threads": 1} | VARIANTS[trial.variant]
     summary: dict[str, Any] = {}
     for mark in _marks(trial):

@@ -68,6 +68,13 @@ class ACKTR(ActorCritic[ACKTRSettings]):
             "algo.standardise": False,
         },
     }
+    # Larger batches and smaller steps, since the first policy has much to lose.
+    with_demos = {
+        "discrete": {"algo.steps": 64, "algo.kl_clip": 0.002, "expert.weight": 0.1},
+        "continuous": {"algo.steps": 96, "algo.kl_clip": 0.001, "expert.weight": 0.1, "expert.hold": 5000},
+        "pixels": {"algo.steps": 20, "algo.kl_clip": 0.001},
+    }
+    if_sparse = {"algo.standardise": False}
     optimiser: KFAC
 
     def __init__(self, context: Context) -> None:

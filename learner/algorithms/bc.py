@@ -18,6 +18,7 @@ class CloningSettings(AlgorithmSettings):
 class Cloning(Algorithm[CloningSettings]):
     Settings = CloningSettings
     defaults = {None: {"algo.rate": 1e-3}, "pixels": {"algo.rate": 5e-4, "algo.updates": 2}}
+    with_demos = {None: {"expert.hold": 0}, "discrete": {"expert.smoothing": 0}}
     has_values = False
     remembers = True
     releases = False

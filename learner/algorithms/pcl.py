@@ -45,6 +45,7 @@ SettingsT = TypeVar("SettingsT", bound=PathSettings)
 class PathConsistency(OffPolicy[SettingsT]):
     """The update of PCL and Trust-PCL, which differ in their paths and in `soft_terms`."""
 
+    with_demos = {None: {"expert.weight": 1}}
     remembers = True
 
     def __init__(self, context: Context) -> None:

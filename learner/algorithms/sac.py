@@ -90,7 +90,7 @@ class SAC(OffPolicy[SACSettings]):
             "algo.rewards": "normalised",
         },
     }
-    with_demos = {None: {"algo.layer_norm": True}}
+    with_demos = {None: {"algo.layer_norm": True, "algo.temperature": 0.02, "expert.weight": 1}}
     has_values = False
 
     @classmethod

@@ -5,7 +5,6 @@ newer episodes replace them, it moves on. So a poor critic can do little harm, w
 """
 
 import copy
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from torch import Tensor
 
 from mentee.core.actions import ContinuousActions
 from mentee.core.batches import Examples, Inputs, Paths, map_tensors
+from mentee.core.devices import upload
 from mentee.core.rollout import Rollout
 from mentee.core.settings import Adjustable, Config, Count, Fraction, Positive, Weight
 from mentee.core.spaces import Spaces
@@ -22,25 +22,31 @@ from mentee.learner.augmentation import shift_images
 from mentee.learner.critics import Critics
 from mentee.learner.losses import action_errors, ascent_loss, window_sums
 from mentee.learner.off_policy import OffPolicy, OffPolicySettings
-from mentee.learner.optimisers import Adam, follow, minimise
+from mentee.learner.optimisers import Adam, follow, minimise, trainable
 
-# The share of `stride` that is taken while the agent is still far below its teacher.
-_FIRST_STRIDE = 0.4
+# The stride grows from this share of its size, over so many updates.
+_FIRST_STRIDE, _MATURE_UPDATES = 0.25, 3000
 
 
 class TD3Settings(OffPolicySettings):
     noise: Adjustable[Positive] = 0.07
-    """The usual size of the exploration noise, as a share of half of an action's range. Some draws are far larger."""
+    """The usual size of the exploration noise, as a share of half of an action's range."""
+    noise_spread: Weight = 1
+    """The deviation of the logarithm of each draw's size. 0 gives Gaussian noise."""
     noise_steps: Count = 4
     """Steps for which one draw of that noise is held."""
     horizon: Count = 4
     """Steps of reward before the critics bootstrap."""
     target_rate: Adjustable[Fraction] = 0.05
     """The share of the way that the target critics move at each update."""
+    averaging: Adjustable[Fraction] = 0.03
+    """The same for the policy that acts, which follows the one that is trained and so is steadier."""
     policy_every: Count = 2
     """Critic updates for each update of the policy."""
-    stride: Adjustable[Weight] = 0.2
+    stride: Adjustable[Weight] = 0.15
     """How far the critics may move the policy from the actions that it imitates, on the same scale as `noise`."""
+    stuck_stride: Weight = 0.2
+    """What `stride` rises to while the agent stays far below its teacher."""
     good_steps: Count = 10_000
     """The policy imitates this many steps of its newest good episodes."""
     good_share: Adjustable[Fraction] = 0.25
@@ -49,7 +55,7 @@ class TD3Settings(OffPolicySettings):
     def shape_noise(self, noise: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         # Small noise lets a precise task succeed, and only large noise finds what the policy is nowhere near.
         draws = noise[:: self.noise_steps]
-        draws = draws * np.exp(rng.standard_normal(draws.shape, np.float32))
+        draws = draws * np.exp(self.noise_spread * rng.standard_normal(draws.shape, np.float32))
         return draws.repeat(self.noise_steps, axis=0)[: len(noise)]
 
 
@@ -87,7 +93,7 @@ class TD3(OffPolicy[TD3Settings]):
             "replay.capacity": 200_000,
         },
     }
-    if_sparse = {"algo.gamma": 0.98, "algo.noise": 0.05, "algo.stride": 0.05, "algo.target_rate": 0.1}
+    if_sparse = {"algo.gamma": 0.98, "algo.noise": 0.05, "algo.stride": 0.03, "algo.target_rate": 0.1}
     has_values = False
 
     @classmethod
@@ -101,9 +107,11 @@ class TD3(OffPolicy[TD3Settings]):
         self.critics = Critics(self.spaces, context.config.network, 2, True, self.hidden_dtype).to(self.device)
         self.target = copy.deepcopy(self.critics).requires_grad_(False)
         self.policy.log_std.requires_grad_(False)
+        self.trained_policy = copy.deepcopy(self.policy)
         self.critic_optimiser = Adam(self.critics.parameters(), self.settings.rate)
-        self.policy_optimiser = Adam(self.policy.parameters(), self.settings.rate)
+        self.policy_optimiser = Adam(self.trained_policy.parameters(), self.settings.rate)
         self._following = list(self.target.parameters()), list(self.critics.parameters())
+        self._averaging = trainable(self.policy.parameters()), self.policy_optimiser.weights
         self._graphed_critic_update = self.graphed(self.update_critics)
         self._graphed_policy_update = self.graphed(self.update_policy)
         self._good = np.empty(0, np.int64)  # the replay's steps that belong to good episodes
@@ -112,6 +120,7 @@ class TD3(OffPolicy[TD3Settings]):
     def settle(self) -> None:
         self.policy.set_deviation(self.settings.noise)
         follow(*self._following, rate=1)
+        follow(self._averaging[1], self._averaging[0], rate=1)
 
     def learn(self, rollouts: list[Rollout], steps: int) -> Stats:
         self.policy.set_deviation(self.settings.noise)  # a schedule or a resume may have changed it
@@ -124,13 +133,23 @@ class TD3(OffPolicy[TD3Settings]):
         stats = self._graphed_critic_update(batch)
         if self.updates % settings.policy_every or self.holding:
             return stats
-        stride = settings.stride * (1 - (1 - _FIRST_STRIDE) * math.sqrt(self.pull))
-        return stats | self._graphed_policy_update(batch.states, self.good_examples(), batch.returns.new_tensor(stride))
+        stride = upload(np.array(self.stride, np.float32), self.device)
+        return stats | self._graphed_policy_update(batch.states, self.good_examples(), stride)
+
+    @property
+    def stride(self) -> float:
+        """Young critics are trusted less. Mature ones are trusted more where imitation has not reached the teacher."""
+        settings, age = self.settings, self.updates / _MATURE_UPDATES
+        if age < 1:
+            return settings.stride * (_FIRST_STRIDE + (1 - _FIRST_STRIDE) * age)
+        stuck = self.pull * min(age - 1, 1) if self.release else 0
+        return settings.stride + stuck * max(0, settings.stuck_stride - settings.stride)
 
     def update_critics(self, batch: Transitions) -> Stats:
         with torch.no_grad():
             successors = self.policy.normalise(batch.successors)
-            next_values = self.target(successors, self._actions(successors).clamp(-1, 1)).amin(0).squeeze(-1)
+            next_actions = self.policy(successors)[0].mean.clamp(-1, 1)
+            next_values = self.target(successors, next_actions).amin(0).squeeze(-1)
             targets = batch.returns + batch.discounts * next_values
         predictions = self.critics(self.policy.normalise(batch.states), batch.actions).squeeze(-1)
         loss = (predictions - targets).square().mean()
@@ -147,6 +166,7 @@ class TD3(OffPolicy[TD3Settings]):
         errors = action_errors(self._actions(self.example_inputs(examples)), examples.actions.clamp(-1, 1))
         imitation = errors.square().mean()
         minimise(ascent + imitation, self.policy_optimiser)
+        follow(*self._averaging, self.settings.averaging)
         return {"policy_loss": ascent.detach(), "expert_loss": imitation.detach()}
 
     def good_examples(self) -> Examples:
@@ -161,7 +181,7 @@ class TD3(OffPolicy[TD3Settings]):
         return self.augmented(examples)
 
     def _actions(self, states: Inputs) -> Tensor:
-        return self.policy(states)[0].mean
+        return self.trained_policy(states)[0].mean
 
     def _draw(self, count: int) -> list[Paths]:
         horizon, good = self.settings.horizon, int(count * self.settings.good_share) if len(self._good) else 0

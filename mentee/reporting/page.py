@@ -23,7 +23,8 @@ from mentee.reporting import statistics
 from mentee.reporting.groups import Group, Run, grouped, read_runs
 
 _SCORES = ("score", "eval/score")
-_OTHERS = ("length", "expert_accuracy", "practice_success", "entropy", "steps_per_second")
+_STANDING = ("success", "demos/score")
+_OTHERS = ("length", "expert_accuracy", "expert_pull", "practice_success", "entropy", "steps_per_second")
 _PALETTE = [to_hex(matplotlib.colormaps["tab20"](index)) for index in (*range(0, 20, 2), *range(1, 20, 2))]
 
 
@@ -45,7 +46,7 @@ def _section(env: str | None, groups: list[Group]) -> dict[str, Any]:
     colours = [_PALETTE[index % len(_PALETTE)] for index in range(len(groups))]
     own = sorted({key for group in groups for run in group.runs for key in run.columns if key.startswith("info/")})
     wanted = [(metric, axis) for metric in _SCORES for axis in ("steps", "seconds")]
-    wanted += [(metric, "steps") for metric in (*own, *_OTHERS)]
+    wanted += [(metric, "steps") for metric in ("success", "eval/success", *own, *_OTHERS)]
     plots = [(metric, axis, _plot(groups, colours, metric, axis)) for metric, axis in wanted]
     return {
         "env": env,
@@ -59,7 +60,7 @@ def _section(env: str | None, groups: list[Group]) -> dict[str, Any]:
 
 
 def _finals(runs: list[Run]) -> dict[str, statistics.Estimate | None]:
-    return {metric: statistics.final(runs, metric) for metric in (*_SCORES, "steps", "seconds")}
+    return {metric: statistics.final(runs, metric) for metric in (*_SCORES, *_STANDING, "steps", "seconds")}
 
 
 def _shares(runs: list[Run]) -> dict[str, float]:
@@ -84,6 +85,9 @@ def _plot(groups: list[Group], colours: list[str], metric: str, axis: str) -> Ma
             grid, (middle, low, high) = curve
             axes.plot(grid, middle, color=colour, marker="o" if grid[0] == grid[-1] else "")
             axes.fill_between(grid, low, high, color=colour, alpha=0.15, linewidth=0)
+    for group, colour in zip(groups, colours, strict=True):
+        if metric in _SCORES and (teacher := statistics.final(group.runs, "demos/score")):
+            axes.axhline(teacher.middle, color=colour, linestyle="--", linewidth=1)
     axes.set_xlim(left=0)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.grid(alpha=0.25)

@@ -13,7 +13,7 @@ def tiny(name):
     """Settings under which an algorithm updates after every batch of `BATCH` steps."""
     settings = {"algo.name": name, "env.count": 4, "algo.steps": 8, "network.hidden": [16], "expert.batch": 8}
     settings |= {"network.convolutions": [[4, 8, 4]], "replay.capacity": 1000, "expert.cache": 1000}
-    settings["learner.threads"] = 1
+    settings |= {"learner.threads": 1, "expert.cloning": 0, "expert.hold": 0}
     if ALGORITHMS[name].off_policy:
         settings |= {"algo.warm_up": 0, "algo.batch": 8, "algo.updates_per_step": 0.125}
     return settings | {"reinforce": {"algo.episodes": 1}, "bc": {"algo.updates": 2}}.get(name, {})

@@ -34,7 +34,7 @@ _COMMON = {
         "normalise": False,
         "precision": "float32",
     },
-    "expert": {"weight": 0.3, "advantage": "simple", "batch": 7, "share": 0.25},
+    "expert": {"weight": 0.3, "advantage": "simple", "batch": 7, "share": 0.25, "release": False},
     "replay": {"capacity": 10_000},
 }
 _WEIGHTS = dict(trace=0.8, value_weight=0.4, entropy_weight=0.05)
@@ -53,6 +53,9 @@ _SETTINGS = {
     "sac": _PACE
     | dict(variant="automatic", temperature=0.3, target_entropy=0.4, entropy_in_target=True, target_rate=0.1)
     | dict(horizon=1, critics=2, target_critics=2, layer_norm=False, policy_every=1),
+    "td3": _PACE
+    | dict(noise=0.1, noise_spread=1, noise_steps=2, horizon=3, target_rate=0.1, averaging=0.1, policy_every=1)
+    | dict(stride=0.2, stuck_stride=0.2, good_steps=20, good_share=0.25),
     "pcl": _PATHS | dict(variant="separate", greed=0.5),
     "trust-pcl": _PATHS | dict(clip=1, max_kl=0.002, min_penalty=0.001, lag_rate=0.1, recency=1e-4),
     "bc": dict(updates=1),
@@ -67,7 +70,7 @@ def vector_spaces(continuous=False, actions=3):
     return Spaces(vector_parts=(Numbers(shape=(3,)),), actions=box if continuous else DiscreteActions(count=actions))
 
 
-def build(variant, spaces, /, sections=None, expert=None, seed=0, **algo):
+def build(variant, spaces, /, sections=None, expert=None, seed=0, teacher=np.nan, **algo):
     """`sections` has dotted settings, `algo` those of the algorithm, and `expert` is a rollout of demonstrations."""
     name, _, form = variant.partition(":")
     algo = {"name": name} | _SETTINGS[name] | ({"variant": form} if form else {}) | algo
@@ -78,7 +81,8 @@ def build(variant, spaces, /, sections=None, expert=None, seed=0, **algo):
     if expert:
         demonstrations.add(expert)
     torch.manual_seed(seed)
-    return kind(Context(config, spaces, CPU, rng, expert and demonstrations, replay if kind.off_policy else None))
+    caches = expert and demonstrations, replay if kind.off_policy else None
+    return kind(Context(config, spaces, CPU, rng, *caches, teacher))
 
 
 def random_rollout(spaces, seed=0, length=8, width=3, version=0):

@@ -111,3 +111,62 @@ class Dials(gymnasium.Env):
     def step(self, action):
         assert action in self.action_space
         return tuple(self._wanted), float(np.mean(action.ravel() == self._wanted)), True, False, {}
+
+
+class Carry(gymnasium.Env):
+    """A hand must reach a thing and bring it to a goal, each at a random place. Only that pays."""
+
+    observation_space = Box(-np.inf, np.inf, (7,))
+    action_space = Box(-1, 1, (2,))
+
+    def __init__(self, flag="success"):
+        self._flag = flag
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._state = np.float32([*self.np_random.uniform(-1, 1, 6), 0])
+        self._state[4:6] = (options or {}).get("goal", self._state[4:6])
+        return self._state.copy(), {}
+
+    def step(self, action):
+        hand, thing, goal = self._state[:6].reshape(3, 2)
+        hand += 0.1 * action
+        if self._state[6] or np.linalg.norm(hand - thing) < 0.08:
+            self._state[6], thing[:] = 1, hand
+        arrived = bool(self._state[6] and np.linalg.norm(thing - goal) < 0.08)
+        return self._state.copy(), float(arrived), arrived, False, {self._flag: arrived}
+
+
+class SavingCarry(Carry):
+    """With `forgetful`, what it saves leaves out whether the thing is held, and where it is."""
+
+    def __init__(self, forgetful=False):
+        super().__init__()
+        self._kept = 2 if forgetful else 7
+
+    def save_state(self):
+        return {"numbers": self._state[: self._kept]}
+
+    def restore_state(self, state):
+        self._state[: self._kept] = state["numbers"]
+
+
+class MarkedGrid(gymnasium.Env):
+    """A grid of codes, of which one column is marked. Naming it pays."""
+
+    observation_space = Box(0, 255, (3, 3, 2), np.uint8)
+    action_space = Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._grid, self._mark = self.np_random.integers(3, size=(3, 3, 2), dtype=np.uint8), self.np_random.integers(3)
+        self._grid[0, self._mark, 0] = 5
+        return self._grid, {}
+
+    def step(self, action):
+        return self._grid, float(action == self._mark), True, False, {}
+
+
+gymnasium.register("Carry-v0", Carry, max_episode_steps=60)
+gymnasium.register("SavingCarry-v0", SavingCarry, max_episode_steps=60)
+gymnasium.register("MarkedGrid-v0", MarkedGrid)

@@ -1,0 +1,127 @@
+"""What a run with demonstrations chooses for itself, and that it keeps those choices."""
+
+import gymnasium
+import numpy as np
+import pytest
+
+import mentee
+from mentee import MenteeError
+from mentee.demos.tailoring import are_sparse, meeting_pairs
+from mentee.run_folder import RunFolder
+from tests.commands.demos import resolved, saved
+from tests.commands.exported import Exported
+from tests.commands.runs import resume, state, train
+from tests.learning.teachers import carry, demonstrate, find_the_mark
+
+CARRY, GRID = "tests.learning.envs:Carry-v0", "tests.learning.envs:MarkedGrid-v0"
+BRIEFLY = {"actors.count": 0, "stop.steps": 1, "expert.cloning": 20}
+
+
+@pytest.mark.parametrize(
+    ("env_id", "settings", "name"),
+    [
+        ("Pendulum-v1", {}, "td3"),
+        ("Pendulum-v1", {"algo.noise": 0.1, "algo.gamma": 0.9}, "td3"),
+        ("tests.envs:Lamp-v0", {"env.kwargs.continuous": True}, "td3"),
+        ("CartPole-v1", {}, "ppo"),
+        ("Pendulum-v1", {"expert.demos": []}, "ppo"),
+        ("Pendulum-v1", {"expert.release": False}, "ppo"),
+        ("Pendulum-v1", {"algo.epochs": 2}, "ppo"),
+        ("Pendulum-v1", {"expert.weight": 0.5}, "ppo"),
+        ("Pendulum-v1", {"schedule.expert.weight": [[0, 1]]}, "ppo"),
+        ("Pendulum-v1", {"network.memory": 8}, "ppo"),
+        ("Pendulum-v1", {"algo.name": "sac"}, "sac"),
+    ],
+)
+def test_the_algorithm_follows_from_the_spaces_and_the_settings(env_id, settings, name):
+    assert resolved(env_id, {"expert.demos": "any.npz"}, settings)[0].algo.name == name
+
+
+def test_the_papers_term_has_none_of_the_new_defaults():
+    with_demos, _ = resolved("Pendulum-v1", {"expert.demos": "any.npz", "expert.release": False})
+    without, _ = resolved("Pendulum-v1", {"expert.release": False})
+    assert with_demos.model_dump(exclude={"expert": {"demos"}}) == without.model_dump(exclude={"expert": {"demos"}})
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_numbers_that_meet_are_paired_and_no_others(seed):
+    rng, episodes = np.random.default_rng(seed), []
+    for _ in range(8):
+        share, (hand, goal, other, start) = np.linspace(0, 1, rng.integers(20, 60)), rng.normal(size=4)
+        reaching, homing = hand + share * (goal + 0.3 - hand), start * (1 - share)
+        # The last three: a copy, something else that ends at 0, and a constant.
+        columns = reaching, goal, other, homing, homing, other * (1 - share) ** 2 * rng.normal(), 1
+        episodes.append(np.column_stack(np.broadcast_arrays(*columns)))
+    assert meeting_pairs(episodes) == [(0, 1)]
+
+
+@pytest.mark.parametrize(
+    ("rewards", "sparse"),
+    [
+        ([0] * 9 + [1], True),
+        ([-1] * 15 + [0] * 35, True),
+        ([-0.1, -0.09] * 20 + [100], True),
+        ([1] * 50, False),
+        (np.linspace(0, 1, 50), False),
+        ([np.nan] * 5, False),
+    ],
+)
+def test_sparse_rewards_are_told_from_dense_ones(rewards, sparse):
+    assert are_sparse([np.array(rewards, float)]) == sparse
+
+
+def test_a_run_says_what_it_chose_and_keeps_it(capsys):
+    demos = {"expert.demos": demonstrate(CARRY, carry, 8), "algo.noise": 0.2}
+    run = mentee.train(CARRY, demos, BRIEFLY, run_dir="run")
+    said, config = capsys.readouterr().out, RunFolder(run).read_config()
+    assert "Training td3" in said
+    assert "rewards are sparse. Chose algo.gamma=0.98, algo.stride=" in said
+    assert "Chose network.differences." in said
+    assert {(0, 2), (1, 3), (2, 4), (3, 5)} <= set(map(tuple, config["network"]["differences"]))
+    assert config["algo"]["noise"] == 0.2
+
+    scale = state(run)["policy.features.scale"]
+    mentee.resume(run, "stop.steps=500")
+    assert "Chose" not in capsys.readouterr().out
+    assert RunFolder(run).read_config()["network"] == config["network"]
+    np.testing.assert_array_equal(state(run)["policy.features.scale"], scale)
+
+
+@pytest.mark.parametrize(("env_id", "teacher", "chosen"), [(CARRY, carry, "differences"), (GRID, find_the_mark, "codes")])
+def test_the_features_are_exported_and_inherited(env_id, teacher, chosen):
+    demos = {"expert.demos": demonstrate(env_id, teacher, 8)}
+    run = mentee.train(env_id, demos, BRIEFLY, run_dir="run", quiet=True)
+    assert RunFolder(run).read_config()["network"][chosen]
+    heir = mentee.train(env_id, demos, "actors.count=0", "stop.steps=1", "network.weights=run", quiet=True)
+    mentee.export(run, "policy.onnx")
+    env, agent = gymnasium.make(env_id), mentee.load(run, greedy=True)
+    for other in (Exported("policy.onnx"), mentee.load(heir, greedy=True)):
+        for observation in (env.reset(seed=seed)[0] for seed in range(10)):
+            np.testing.assert_allclose(other.act(observation), agent.act(observation), atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["td3", "sac"])
+def test_demonstrations_without_rewards_are_imitated_and_never_replayed(record, name):
+    run = train("Pendulum-v1", name, {"expert.demos": saved(record("Pendulum-v1") | {"rewards": None})})
+    assert np.isfinite([run.summary["expert_loss"], run.summary["value_loss"]]).all()
+    assert "demos/score" not in run.summary
+
+
+def test_a_run_may_gain_and_lose_its_demonstrations_when_it_resumes(record):
+    demos = {"expert.demos": saved(record("CartPole-v1"))}
+    assert "expert_pull" in resume(train("CartPole-v1", "ppo"), demos, batches=3).summary
+    taught = train("CartPole-v1", "ppo", demos, "expert.cloning=5", run_dir="taught")
+    assert "expert_pull" not in resume(taught, "expert.demos=[]", batches=3).summary
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"network.differences": [[0, 1]]}, "need network.fitted"),
+        ({"network.differences": [[0, 4]], "network.fitted": True}, "has 4 numbers"),
+        ({"network.codes": [[0]], "network.fitted": True}, "for each channel"),
+    ],
+)
+def test_features_that_do_not_fit_are_refused(settings, cause):
+    with pytest.raises(MenteeError, match=cause):
+        train("CartPole-v1", "ppo", settings)

@@ -1,0 +1,51 @@
+"""What the networks read when they learn from demonstrations: fitted features, and shifted images."""
+
+import numpy as np
+import pytest
+import torch
+
+from mentee.core.actions import DiscreteActions
+from mentee.core.features import Features, feature_width
+from mentee.core.settings import NetworkSettings
+from mentee.core.spaces import Image, Numbers, Spaces
+from mentee.learner.augmentation import shift_images
+
+ACTIONS = DiscreteActions(count=2)
+
+
+def fitted(parts, samples, **network):
+    spaces, network = Spaces(vector_parts=parts, actions=ACTIONS), NetworkSettings(fitted=True, **network)
+    features = Features(spaces, network)
+    features.fit(torch.tensor(samples))
+    assert len(features.noise) == feature_width(spaces, network)
+    return features
+
+
+def test_numbers_and_differences_are_standardised_with_a_floor():
+    features = fitted((Numbers(shape=(3,)),), [[1.0, 0.5, 7], [5, 2.5, 7.002]], differences=[(0, 1)])
+    expected = [(7 - 3) / 2, (1 - 1.5) / 1, (7.101 - 7.001) / 0.05, (6 - 1.5) / 1]
+    assert features(torch.tensor([7, 1, 7.101])).tolist() == pytest.approx(expected, rel=1e-3)
+    assert features.noise.tolist() == pytest.approx([1, 1, 0.1, 0.1])
+
+
+def test_an_observation_on_a_small_scale_is_not_flattened():
+    features = fitted((Numbers(shape=(1,)),), [[-1e-4], [1e-4]])
+    assert features(torch.tensor([2e-4])).item() == pytest.approx(2)
+
+
+def test_a_grid_becomes_one_hots_and_an_unseen_code_still_shows():
+    parts = Numbers(path=("a",), shape=(1,)), Numbers(path=("grid",), shape=(1, 2, 2))
+    features = fitted(parts, [[0.0, 1, 0, 4, 0], [1, 4, 0, 4, 0]], codes=[[1, 4], [0]])
+    assert features(torch.tensor([0.0, 4, 0, 1, 2]))[5:].tolist() == [0, 1, 1, 0, 1, 0]
+    assert not torch.equal(*features(torch.tensor([[0.0, 2, 0, 1, 0], [0.0, 3, 0, 1, 0]])))
+
+
+def test_a_shift_moves_a_stack_together_and_repeats_its_edges():
+    spaces = Spaces(images=(Image(shape=(42, 84, 3)),), actions=ACTIONS, stack=2)
+    frames = np.random.default_rng(0).integers(256, size=(300, 2, 42, 84, 3), dtype=np.uint8)
+    shifted = shift_images({"image": torch.tensor(frames)}, spaces, np.random.default_rng(0))["image"].numpy()
+    padded, found = np.pad(frames, [(0, 0), (0, 0), (2, 2), (4, 4), (0, 0)], "edge"), set()
+    for before, after in zip(padded, shifted, strict=True):
+        (move,) = ((y, x) for y, x in np.ndindex(5, 9) if np.array_equal(before[:, y : y + 42, x : x + 84], after))
+        found.add(move)
+    assert len(found) == 45
