@@ -37,6 +37,11 @@ class Paths(NamedTuple):
         return {name: frames[position] for name, frames in self.states.items()}
 
 
+class GoodEpisodes(NamedTuple):
+    steps: np.ndarray  # for `examples_at` and `windows_at`, until more experience is added
+    failure_rate: float  # of the recent episodes
+
+
 class Replay(Protocol):
     @property
     def steps(self) -> int:
@@ -54,10 +59,10 @@ class Replay(Protocol):
         A tenth are drawn uniformly, and the rest with weight exp(greed × return - recency × episodes stored after it).
         """
 
-    def good_steps(self, count: int, teacher: float) -> np.ndarray:
-        """About `count` steps, of the newest episodes that got a tenth of the way from the worst return to the best.
+    def good_episodes(self, steps: int, teacher: float, quantile: float) -> GoodEpisodes:
+        """The newest episodes, of about so many steps, that did not fail and that reach a quantile of recent returns.
 
-        The best may be the `teacher`'s. The next two methods take such steps, until more experience is added.
+        An episode fails unless it gets a tenth of the way from the worst return to the best, or to the `teacher`'s.
         """
 
     def examples_at(self, steps: np.ndarray) -> Examples: ...

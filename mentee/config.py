@@ -45,7 +45,8 @@ _WITH_DEMOS: Defaults = {
         "expert.augment": True,
         "expert.hold": 2000,
     },
-    "discrete": {"expert.smoothing": 0.05},
+    # A clone's most likely actions can go round in a loop, and its noise on continuous ones only costs.
+    "discrete": {"expert.smoothing": 0.05, "eval.greedy": False},
     "continuous": {"eval.greedy": True},
     "pixels": {"expert.cloning_rate": 1e-3, "expert.batch": 64},
 }

@@ -6,7 +6,7 @@ from collections import deque
 import numpy as np
 import torch
 
-from mentee.core.batches import FOLLOWS, Examples, Inputs, Paths
+from mentee.core.batches import FOLLOWS, Examples, GoodEpisodes, Inputs, Paths
 from mentee.core.devices import upload
 from mentee.core.errors import MenteeError
 from mentee.core.rollout import Rollout, returns_to_go
@@ -102,8 +102,8 @@ class ReplayCache:
     def windows_at(self, first_steps: np.ndarray, length: int) -> Paths:
         return self._paths(self._index.follow(first_steps, length))
 
-    def good_steps(self, count: int, teacher: float) -> np.ndarray:
-        return self._index.good_steps(count, teacher)
+    def good_episodes(self, steps: int, teacher: float, quantile: float) -> GoodEpisodes:
+        return self._index.good_episodes(steps, teacher, quantile)
 
     def episodes(self, count: int, length: int, greed: float = 0, recency: float = 0) -> Paths:
         if not self._index.episodes:

@@ -4,11 +4,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from mentee.core.batches import GoodEpisodes
 from mentee.core.rollout import Rollout
 
 NO_STEP = -1
 _UNIFORM_SHARE = 0.1
-_GOOD_SHARE = 0.1
+_GOOD_SHARE, _RECENT_EPISODES = 0.1, 40
 
 
 @dataclass
@@ -78,16 +79,20 @@ class EpisodeIndex:
             steps[: len(stretch), column] = stretch
         return steps
 
-    def good_steps(self, count: int, teacher: float) -> np.ndarray:
-        """As `Replay.good_steps`."""
+    def good_episodes(self, steps: int, teacher: float, quantile: float) -> GoodEpisodes:
+        """As `Replay.good_episodes`."""
         chosen = [np.empty(0, np.int64)]
-        if self.episodes:
-            worst, best = self.returns.min(), np.fmax(self.returns.max(), teacher)
-            for index in np.flatnonzero(self.returns > worst + _GOOD_SHARE * (best - worst))[::-1]:
-                chosen.append(self.episodes[index])
-                if (count := count - len(chosen[-1])) <= 0:
-                    break
-        return np.concatenate(chosen)
+        if not self.episodes:
+            return GoodEpisodes(chosen[0], failure_rate=1)
+        worst, best = self.returns.min(), np.fmax(self.returns.max(), teacher)
+        got_somewhere = (self.returns > worst + _GOOD_SHARE * (best - worst)) | (best == worst == teacher)
+        good = got_somewhere & (self.returns >= np.quantile(self.returns[-_RECENT_EPISODES:], quantile))
+        for index in np.flatnonzero(good)[::-1]:
+            if steps <= 0:
+                break
+            chosen.append(self.episodes[index])
+            steps -= len(chosen[-1])
+        return GoodEpisodes(np.concatenate(chosen), 1 - float(got_somewhere[-_RECENT_EPISODES:].mean()))
 
     def _keep(self, finished: list[tuple[np.ndarray, float]], oldest: int) -> None:
         if finished:

@@ -24,6 +24,22 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "default": {},
     "alone": {"expert.demos": []},
     "cloning": {"algo.name": "bc"},
+    "no-differences": {"network.differences": []},
+    "no-cloning-first": {"expert.cloning": 0, "expert.hold": 0},
+    "no-critics": {"algo.stride": 0, "algo.stuck_stride": 0},
+    "no-own-episodes": {"algo.good_steps": 0},
+    "no-augmentation": {"expert.augment": False},
+    "gaussian-noise": {"algo.noise": 0.15, "algo.noise_spread": 0},
+    "with-starts": {"expert.starts": 0.25},
+    "no-codes": {"network.codes": [], "expert.sparsity": 0},
+    "fixed-term": {"expert.release": False},
+}
+_ARMS = [("meta-world", "pick-place"), ("meta-world", "basketball")]
+# The tasks on which each part of the method is tried, up to their first mark.
+ABLATED = {variant: _ARMS for variant in list(VARIANTS)[3:]} | {
+    "no-augmentation": [*_ARMS, ("pixels", "Courier")],
+    "no-codes": [("babyai", "KeyCorridorS3R3")],
+    "fixed-term": [("dense", "Heating")],
 }
 
 
@@ -100,12 +116,11 @@ def _marks(trial: Trial) -> tuple[int, ...]:
         return (1,)
     if trial.variant == "alone":
         return marks[-1:]
-    if trial.variant != "default":
-        return marks[:1]
     if trial.group == "dense":
         # Its first policy, and then up to half of the steps that the run without demonstrations gets.
-        return (1, *(marks[-1] * share // 40 for share in (2, 4, 8, 14, 20)))
-    return marks
+        marks = (1, *(marks[-1] * share // 40 for share in (2, 4, 8, 14, 20)))
+        return marks if trial.variant == "default" else marks[-1:]
+    return marks if trial.variant == "default" else marks[:1]
 
 
 def _random_score(task: Task) -> float:

@@ -45,7 +45,8 @@ SettingsT = TypeVar("SettingsT", bound=PathSettings)
 class PathConsistency(OffPolicy[SettingsT]):
     """The update of PCL and Trust-PCL, which differ in their paths and in `soft_terms`."""
 
-    with_demos = {None: {"expert.weight": 1}}
+    # Until the values fit, all that they get wrong is blamed on the policy. So they learn first, and faster.
+    with_demos = {None: {"expert.weight": 1, "expert.hold": 8000}}
     remembers = True
 
     def __init__(self, context: Context) -> None:
@@ -112,6 +113,11 @@ class PCL(PathConsistency[PCLSettings]):
             "algo.temperature": 0.002,
         },
         "pixels": {"algo.steps": 32, "algo.batch": 16, "algo.updates_per_step": 1 / 64, "algo.rate": 3e-4},
+    }
+    with_demos = {
+        None: PathConsistency.with_demos[None]
+        | {"algo.updates_per_step": 1 / 16, "algo.rate": 2e-4, "algo.value_ratio": 10},
+        "pixels": {"algo.updates_per_step": 1 / 64, "algo.rate": 3e-4, "algo.value_ratio": 1},
     }
 
     @classmethod

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 
 from mentee.core.actions import ContinuousActions
-from mentee.core.batches import Examples, Inputs, Paths, map_tensors
+from mentee.core.batches import Examples, GoodEpisodes, Inputs, Paths, map_tensors
 from mentee.core.devices import upload
 from mentee.core.rollout import Rollout
-from mentee.core.settings import Adjustable, Config, Count, Fraction, Positive, Weight
+from mentee.core.settings import Adjustable, Config, Count, Fraction, Positive, Weight, Whole
 from mentee.core.spaces import Spaces
 from mentee.learner.algorithm import Context, Stats
 from mentee.learner.augmentation import shift_images
@@ -46,9 +46,11 @@ class TD3Settings(OffPolicySettings):
     stride: Adjustable[Weight] = 0.15
     """How far the critics may move the policy from the actions that it imitates, on the same scale as `noise`."""
     stuck_stride: Weight = 0.2
-    """What `stride` rises to while the agent stays far below its teacher."""
-    good_steps: Count = 10_000
+    """What `stride` rises to while most episodes still fail."""
+    good_steps: Whole = 10_000
     """The policy imitates this many steps of its newest good episodes."""
+    good_quantile: Fraction = 0.5
+    """A good episode reaches this quantile of the last 40 scores, and is well above the worst."""
     good_share: Adjustable[Fraction] = 0.25
     """The part of the agent's own rows in each batch that comes from those episodes."""
 
@@ -93,7 +95,14 @@ class TD3(OffPolicy[TD3Settings]):
             "replay.capacity": 200_000,
         },
     }
-    if_sparse = {"algo.gamma": 0.98, "algo.noise": 0.05, "algo.stride": 0.03, "algo.target_rate": 0.1}
+    if_sparse = {
+        "algo.gamma": 0.98,
+        "algo.noise": 0.05,
+        "algo.stride": 0.03,
+        "algo.target_rate": 0.1,
+        # The higher scores are then those of the easier starts.
+        "algo.good_quantile": 0,
+    }
     has_values = False
 
     @classmethod
@@ -114,7 +123,7 @@ class TD3(OffPolicy[TD3Settings]):
         self._averaging = trainable(self.policy.parameters()), self.policy_optimiser.weights
         self._graphed_critic_update = self.graphed(self.update_critics)
         self._graphed_policy_update = self.graphed(self.update_policy)
-        self._good = np.empty(0, np.int64)  # the replay's steps that belong to good episodes
+        self._good = GoodEpisodes(np.empty(0, np.int64), failure_rate=1)
         self.settle()
 
     def settle(self) -> None:
@@ -123,8 +132,9 @@ class TD3(OffPolicy[TD3Settings]):
         follow(self._averaging[1], self._averaging[0], rate=1)
 
     def learn(self, rollouts: list[Rollout], steps: int) -> Stats:
-        self.policy.set_deviation(self.settings.noise)  # a schedule or a resume may have changed it
-        self._good = self.replay.good_steps(self.settings.good_steps, self.context.teacher)
+        settings = self.settings
+        self.policy.set_deviation(settings.noise)  # a schedule or a resume may have changed it
+        self._good = self.replay.good_episodes(settings.good_steps, self.context.teacher, settings.good_quantile)
         return super().learn(rollouts, steps)
 
     def update(self) -> Stats:
@@ -138,11 +148,11 @@ class TD3(OffPolicy[TD3Settings]):
 
     @property
     def stride(self) -> float:
-        """Young critics are trusted less. Mature ones are trusted more where imitation has not reached the teacher."""
+        """Young critics are trusted less. Mature ones are trusted more while imitation keeps failing."""
         settings, age = self.settings, self.updates / _MATURE_UPDATES
         if age < 1:
             return settings.stride * (_FIRST_STRIDE + (1 - _FIRST_STRIDE) * age)
-        stuck = self.pull * min(age - 1, 1) if self.release else 0
+        stuck = self._good.failure_rate**2 * min(age - 1, 1)
         return settings.stride + stuck * max(0, settings.stuck_stride - settings.stride)
 
     def update_critics(self, batch: Transitions) -> Stats:
@@ -172,10 +182,10 @@ class TD3(OffPolicy[TD3Settings]):
     def good_examples(self) -> Examples:
         """The demonstrations' share is what is left of their pull, and the agent's good episodes fill the rest."""
         expert, count = self.context.expert, self.expert_settings.batch
-        if not len(self._good):
+        if not len(self._good.steps):
             return self.augmented((expert or self.replay).examples(count))
         from_expert = round(count * self.pull) if expert else 0
-        examples = self.replay.examples_at(self.rng.choice(self._good, count - from_expert))
+        examples = self.replay.examples_at(self.rng.choice(self._good.steps, count - from_expert))
         if expert and from_expert:
             examples = map_tensors(lambda *parts: torch.cat(parts), examples, expert.examples(from_expert))
         return self.augmented(examples)
@@ -184,9 +194,9 @@ class TD3(OffPolicy[TD3Settings]):
         return self.trained_policy(states)[0].mean
 
     def _draw(self, count: int) -> list[Paths]:
-        horizon, good = self.settings.horizon, int(count * self.settings.good_share) if len(self._good) else 0
+        horizon, good = self.settings.horizon, int(count * self.settings.good_share) if len(self._good.steps) else 0
         anywhere = self.replay.windows(count - good, horizon)
-        return [anywhere, self.replay.windows_at(self.rng.choice(self._good, good), horizon)] if good else [anywhere]
+        return [anywhere, self.replay.windows_at(self.rng.choice(self._good.steps, good), horizon)] if good else [anywhere]
 
     def _transitions(self, paths: Paths) -> Transitions:
         gamma = self.settings.gamma

@@ -55,7 +55,7 @@ _SETTINGS = {
     | dict(horizon=1, critics=2, target_critics=2, layer_norm=False, policy_every=1),
     "td3": _PACE
     | dict(noise=0.1, noise_spread=1, noise_steps=2, horizon=3, target_rate=0.1, averaging=0.1, policy_every=1)
-    | dict(stride=0.2, stuck_stride=0.2, good_steps=20, good_share=0.25),
+    | dict(stride=0.2, stuck_stride=0.2, good_steps=20, good_quantile=0, good_share=0.25),
     "pcl": _PATHS | dict(variant="separate", greed=0.5),
     "trust-pcl": _PATHS | dict(clip=1, max_kl=0.002, min_penalty=0.001, lag_rate=0.1, recency=1e-4),
     "bc": dict(updates=1),

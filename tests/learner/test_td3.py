@@ -19,6 +19,13 @@ from tests.learner.test_off_policy_updates import assert_followed, q_values
 SPACES = vector_spaces(continuous=True)
 
 
+def add_episodes(replay, scores):
+    """Each has 5 steps, and observes its own number."""
+    for number, score in enumerate(scores):
+        frames, last = {VECTOR: np.full((6, 3), number, np.float32)}, np.arange(5) == 4
+        replay.add(Rollout.of_game(frames, 1, np.zeros((5, 2), np.float32), score * last, last))
+
+
 def test_its_gradients():
     demonstrations = random_rollout(SPACES, seed=9)
     # Actions on the bounds, and a policy that goes past them, so that both special cases occur.
@@ -58,12 +65,14 @@ def test_its_gradients():
 
 
 @pytest.mark.parametrize(
-    ("updates", "score", "stride"), [(0, 0, 0.01), (1500, 0, 0.025), (4500, 0, 0.12), (9000, 0, 0.2), (9000, 1, 0.04)]
+    ("updates", "scores", "stride"),
+    [(0, [0], 0.01), (1500, [0], 0.025), (4500, [0], 0.12), (9000, [0], 0.2), (9000, [0, 1], 0.08), (9000, [1], 0.04)],
 )
-def test_its_stride_grows_with_the_critics_age_and_while_it_is_stuck(updates, score, stride):
-    td3 = build("td3", SPACES, {"expert.release": True}, random_rollout(SPACES), teacher=1, stride=0.04)
+def test_its_stride_grows_with_the_critics_age_and_while_it_is_stuck(updates, scores, stride):
+    td3 = build("td3", SPACES, teacher=1, stride=0.04, warm_up=10**6)
+    add_episodes(td3.replay, scores)
+    td3.learn([], 0)
     td3.updates = updates
-    td3.release.observe([score] * 300)
     assert td3.stride == pytest.approx(stride)
 
 
@@ -83,15 +92,15 @@ def test_its_noise_is_held_and_has_heavy_tails():
         ([0, 1, 0, 1], 1, [1, 3]),
         ([-3, -2.5, -3.2], 90, []),
         ([-50, -49, -20], np.nan, [2]),
-        ([1, 1, 1], 1, []),
+        ([1, 1, 1], 1, [0, 1, 2]),
+        ([0, 0, 0], 1, []),
+        ([0, 9, 3, 8, 4], 5, [1, 3, 4]),
         ([0, 5, 5, 5, 5, 5], 1, [2, 3, 4, 5]),
     ],
-    ids=["successes", "near the floor", "no teacher", "all alike", "the newest"],
+    ids=["successes", "near the floor", "no teacher", "all succeed", "all fail", "the better half", "the newest"],
 )
 def test_good_episodes_are_those_that_got_somewhere(scores, teacher, good):
     replay = build("td3", SPACES).replay
-    for number, score in enumerate(scores):
-        frames, last = {VECTOR: np.full((6, 3), number, np.float32)}, np.arange(5) == 4
-        replay.add(Rollout.of_game(frames, 1, np.zeros((5, 2), np.float32), score * last, last))
-    steps = replay.good_steps(20, teacher)
+    add_episodes(replay, scores)
+    steps = replay.good_episodes(20, teacher, quantile=0.5).steps
     assert sorted(replay.examples_at(steps).states[VECTOR][:, 0, 0].tolist()) == sorted(5 * good)
