@@ -52,7 +52,7 @@ class _Mark(NamedTuple):
 
 def make_guide(log: ActionLog, config: Config) -> Guide:
     """From the log's best game, up to the search's goal."""
-    number, game = max(enumerate(log.games, 1), key=lambda numbered: numbered[1].score)
+    number, game = max(enumerate(log.games, 1), key=lambda numbered: numbered[1].plain_score())
     settings, world = with_defaults(log.env), Map(config.map)
     pace = max(1, (config.env.frame_skip or 1) // (settings.frame_skip or 1))
     with make_unlimited(settings) as emulator:

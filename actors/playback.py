@@ -27,7 +27,9 @@ class Rendered(NamedTuple):
     success: bool | None  # if the environment says
 
 
-def render(games: Iterable[tuple[int, LoggedGame]], settings: EnvSettings, corrected: bool = True) -> Iterator[Rendered]:
+def render(
+    games: Iterable[tuple[int, LoggedGame]], settings: EnvSettings, corrected: bool = True
+) -> Iterator[Rendered]:
     """Each game comes with the number that an error should call it by."""
     with make_unlimited(settings) as emulator:
         for number, game in games:

@@ -83,7 +83,7 @@ def _restores_truly(emulator: Emulator, start: Start, actions: Any) -> bool:
         # Two steps, since an observation may hold the one before it.
         *_, step = map(emulator.step, actions[start.position - 1 : start.position + 1])
         outcomes.append(np.hstack([step.reward, *(part.ravel() for part in step.observation.values())]))
-    return np.allclose(*outcomes, rtol=1e-3, atol=1e-3)
+    return np.allclose(outcomes[0], outcomes[1], rtol=1e-3, atol=1e-3)
 
 
 class Coach:

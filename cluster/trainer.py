@@ -79,9 +79,9 @@ class Trainer:
                 store, ReplayCache(config.replay.capacity, spaces, config.algo, device, rng)
             )
             self._experience.refill(max(checkpoint.manifest.replay_ends, default=0) if checkpoint else 0)
-        caches = [tail.cache if tail else None for tail in (self._expert, self._experience)]
+        expert, replay = [tail.cache if tail else None for tail in (self._expert, self._experience)]
         teacher = math.nan if teacher_score is None else teacher_score
-        algorithm = algorithm_class(Context(config, spaces, device, rng, *caches, teacher))
+        algorithm = algorithm_class(Context(config, spaces, device, rng, expert, replay, teacher))
         algorithm.observe_demonstrations(self._expert.fill() if self._expert else [])
         if checkpoint:
             _restore(algorithm, checkpoint.state)

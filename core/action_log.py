@@ -5,6 +5,7 @@ from typing import Annotated, Any, Final, Literal, NamedTuple, Self
 import numpy as np
 from pydantic import AfterValidator, Field, model_validator
 
+from mentee.core.errors import MenteeError
 from mentee.core.settings import EnvSettings, Section, Whole
 
 FORMAT_VERSION: Final = 3
@@ -67,6 +68,12 @@ class LoggedGame(Section):
     def first_taught(self) -> int:
         """The first step that is learnt from. An environment shows nothing of a restored state until it has stepped."""
         return max(self.lead_in, self.initial_state is not None)
+
+    def plain_score(self) -> float:
+        """For searching and recording, which go back to a game by its seed alone."""
+        if self.origin or self.score is None:
+            raise MenteeError("A search or a recording cannot go on from a game with options or an initial_state.")
+        return self.score
 
     def taught_actions(self) -> list[Any]:
         return [self.corrections.get(step, action) for step, action in enumerate(self.actions)]

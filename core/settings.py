@@ -146,7 +146,7 @@ class NetworkSettings(_NamingCode):
     normalise: bool = True
     """Standardise vector observations by running statistics, which all actors share and checkpoints keep."""
     fitted: bool = False
-    """Take those statistics from the demonstrations, once, and add the features that the next two settings name."""
+    """Take those statistics from the demonstrations, once. It is the default where a run has them."""
     differences: list[tuple[Whole, Whole]] = []
     """Pairs of places in the vector whose differences are inputs too. By default those that demonstrations show."""
     codes: list[list[Whole]] = []
@@ -171,7 +171,7 @@ class NetworkSettings(_NamingCode):
 
 class AlgorithmSettings(Section):
     name: str
-    """Which algorithm trains."""
+    """Which algorithm trains. With demonstrations and bounded continuous actions, the default is `td3`."""
     steps: Annotated[Count, Field(le=1_000_000)] = 32
     """Steps that each environment takes for one batch."""
     gamma: Fraction = 0.99
@@ -223,9 +223,9 @@ class ExpertSettings(Section):
     detours: Fraction = 0
     """The chance at each step that a generated or searched game is led astray, so that it shows the way back."""
     release: bool = True
-    """Start by cloning, and let go of the demonstrations as the score nears theirs. `false` is the paper's fixed term."""
+    """Clone first, and let go of the demonstrations as the score nears theirs. `false` is the paper's fixed term."""
     weight: Adjustable[Weight] = 1
-    """λ, the weight of the expert term. Off-policy algorithms default to 0 and use `share`."""
+    """λ, the weight of the expert term. Without `release`, off-policy algorithms default to 0 and use `share`."""
     advantage: Literal["reward", "critic", "simple"] = "simple"
     """Weighs each expert action by its return, by its return's excess over the critic's value, or by 1."""
     smoothing: Adjustable[Fraction] = 0
@@ -327,7 +327,7 @@ class StopSettings(Section):
 
 class EvalSettings(Section):
     greedy: bool | None = None
-    """Take the most likely action. By default true for off-policy algorithms, and false for the rest."""
+    """Take the most likely action. `null` is true for off-policy algorithms, and false for the rest."""
     max_steps: Count = 100_000
     """Evaluation cuts an episode here, so that an endless one cannot hang it."""
     ceiling: float | None = None

@@ -209,7 +209,9 @@ class Algorithm(nn.Module, Generic[SettingsT]):
                 weights = (returns - values).clamp(min=0)
         if self.expert_settings.release and isinstance(distribution, Gaussian | Squashed):
             # The likelihood would also narrow the distribution, and so end the policy's exploration.
-            log_probs = -0.5 * (action_errors(distribution.mean, examples.actions) / self.expert_settings.noise).square().sum(-1)
+            log_probs = -0.5 * (
+                action_errors(distribution.mean, examples.actions) / self.expert_settings.noise
+            ).square().sum(-1)
         else:
             log_probs = distribution.log_prob(examples.actions)
         if smoothing:
@@ -223,7 +225,11 @@ class Algorithm(nn.Module, Generic[SettingsT]):
         """Take another run's networks and statistics, as far as they have a place here. Optimisers start afresh."""
         for name, module in self.named_children():
             unused = module is self.shape_rewards and self.settings.rewards != "normalised"
-            own = {} if unused or isinstance(module, Optimiser | Governor | ExpertRelease) else module.state_dict(prefix=f"{name}.")
+            own = (
+                {}
+                if unused or isinstance(module, Optimiser | Governor | ExpertRelease)
+                else module.state_dict(prefix=f"{name}.")
+            )
             for key, tensor in own.items():
                 if key in state and state[key].shape == tensor.shape:
                     tensor.copy_(torch.tensor(state[key]))

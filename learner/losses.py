@@ -50,10 +50,10 @@ def action_errors(actions: Tensor, targets: Tensor) -> Tensor:
 
 
 def ascent_loss(actions: Tensor, slopes: Tensor, stride: Tensor) -> Tensor:
-    """Beside a mean squared error, this moves each unclipped action up its value's slope, by `stride` in root mean square.
+    """Beside a mean squared error, this moves each action up its value's slope, by `stride` in root mean square.
 
-    Each moves equally far, since a discount makes the slopes long before a reward tiny. A slope also acts on an action that is
-    past a bound, which could otherwise never come back. A weak spring keeps such an action near.
+    Each moves equally far, since a discount makes the slopes long before a reward tiny. The actions are unclipped. A
+    slope also acts on one that is past a bound, which could otherwise never come back, and a weak spring keeps it near.
     """
     direction = slopes / slopes.square().mean(-1, keepdim=True).sqrt().clamp(min=1e-12)
     excess = actions - actions.clamp(-1, 1)

@@ -64,7 +64,9 @@ class OffPolicy(Algorithm[SettingsT]):
         if not self._drawn:
             expert, count = self.context.expert, self.settings.batch
             batches = 1 if self.spaces.images else min(self._updates_left, _BATCHES_PER_DRAW)
-            from_expert = int(count * self.expert_settings.share * self.pull) if expert and self._demos_have_rewards else 0
+            from_expert = (
+                int(count * self.expert_settings.share * self.pull) if expert and self._demos_have_rewards else 0
+            )
             parts = draw(batches * (count - from_expert))
             if expert and from_expert:
                 parts.append(expert.windows(batches * from_expert, length))

@@ -1,5 +1,6 @@
 """How far a run has come, and whether that is far enough."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -56,13 +57,17 @@ class Progress(BaseModel):
         )
 
     def reason_to_stop(self, stop: StopSettings) -> str | None:
-        marks = {"score": (stop.score, self.recent_scores), "success": (stop.success, self.recent_successes)}
-        for reason, (mark, recent) in marks.items():
-            if mark is not None and len(recent) >= stop.window and sum(recent[-stop.window :]) / stop.window >= mark:
-                return reason
+        if _reaches(self.recent_scores, stop.score, stop.window):
+            return "score"
+        if _reaches(self.recent_successes, stop.success, stop.window):
+            return "success"
         if stop.steps and self.steps >= stop.steps:
             return "steps"
         return "seconds" if stop.seconds and self.seconds >= stop.seconds else None
+
+
+def _reaches(recent: Sequence[float], mark: float | None, window: int) -> bool:
+    return mark is not None and len(recent) >= window and sum(recent[-window:]) / window >= mark
 
 
 class Update(NamedTuple):

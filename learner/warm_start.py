@@ -33,7 +33,7 @@ class WarmStart:
         stats: Stats = {}
         loss, dense = self._algorithm.expert_term(examples, "simple", stats), self._algorithm.policy.encoder.dense
         if self._settings.sparsity and len(dense):
-            loss = loss + self._settings.sparsity * dense[0].weight.norm(dim=0).sum()
+            loss = loss + self._settings.sparsity * next(dense.parameters()).norm(dim=0).sum()
         minimise(loss, self._optimiser)
         return stats
 

@@ -58,8 +58,9 @@ class Driver:
                     ) from None
                 raise
         row = whole.row() | self._teacher | self._evaluation
-        advice = None if self._reason in ("score", "success") else self._advise(whole.progress)
-        return row | ({"advice": advice} if advice else {}) | {"reason": self._reason, "bottleneck": bottleneck(row, self._team.layout)}
+        if self._reason not in ("score", "success") and (advice := self._advise(whole.progress)):
+            row["advice"] = advice
+        return row | {"reason": self._reason, "bottleneck": bottleneck(row, self._team.layout)}
 
     def _train_from_checkpoint(self) -> Tally | None:
         """The whole tally once the run has ended, or None if a lost learner has taken it back to the checkpoint."""

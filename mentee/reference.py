@@ -24,7 +24,8 @@ A run's `config.yaml` lists every value that it used.
 
 Each algorithm's table, further down, has its own settings and the general defaults that it replaces. A default may
 depend on the environment: "discrete" and "continuous" refer to its actions, and "pixels" to observations with an image.
-A default of `null` means none, or what the description says."""
+A default of `null` means none, or what the description says. The defaults "with demonstrations" hold unless
+`expert.release` is false."""
 
 _ENVIRONMENTS: list[list[Kind]] = [["discrete"], ["continuous"], ["discrete", "pixels"], ["continuous", "pixels"]]
 
@@ -36,7 +37,12 @@ def settings_page() -> str:
 def _general_sections() -> Iterator[str]:
     for group, settings in groupby(declarations(Config), lambda item: item[0].rpartition(".")[0]):
         yield f"## `{group}`" if group else "## The run"
-        yield _table((key, _default(key, field, Algorithm), _meaning(field)) for key, field in settings)
+        yield _table((key, _general_default(key, field), _meaning(field)) for key, field in settings)
+
+
+def _general_default(key: str, field: FieldInfo) -> str:
+    alone, taught = (_default(key, field, Algorithm, taught) for taught in (False, True))
+    return alone if alone == taught else f"{alone}. With demonstrations: {taught}"
 
 
 def _algorithm_sections() -> Iterator[str]:
@@ -49,6 +55,18 @@ def _algorithm_sections() -> Iterator[str]:
                 rows.append((key, default, "As above."))
         yield f"## `algo.name={name}`"
         yield _table(rows)
+        yield from _taught_section(algorithm)
+
+
+def _taught_section(algorithm: type[Algorithm[Any]]) -> Iterator[str]:
+    fields = dict(declarations(Config)) | dict(declarations(algorithm.Settings, "algo."))
+    taught = {key: _default(key, field, algorithm, taught=True) for key, field in fields.items()}
+    # What all algorithms share stands once, in the general tables.
+    own = {key for table in algorithm.with_demos.values() for key in table}
+    if changed := [f"`{key}` {default}" for key, default in taught.items() if key in own]:
+        yield f"With demonstrations: {'; '.join(changed)}."
+    if changed := [f"`{key}` {_shown(value)}" for key, value in algorithm.if_sparse.items()]:
+        yield f"If their rewards are sparse: {'; '.join(changed)}."
 
 
 def _table(rows: Iterable[tuple[str, str, str]]) -> str:
@@ -56,11 +74,11 @@ def _table(rows: Iterable[tuple[str, str, str]]) -> str:
     return "\n".join(["| Setting | Default | Meaning |", "|---|---|---|", *lines])
 
 
-def _default(key: str, field: FieldInfo, algorithm: type[Algorithm[Any]]) -> str:
+def _default(key: str, field: FieldInfo, algorithm: type[Algorithm[Any]], taught: bool = False) -> str:
     if field.is_required():
         return _shown(DEFAULT_ALGORITHM) if key == "algo.name" else "required"
     discrete, continuous, discrete_pixels, continuous_pixels = (
-        _shown(defaults_for(algorithm, kinds).get(key, field.default)) for kinds in _ENVIRONMENTS
+        _shown(defaults_for(algorithm, kinds, taught).get(key, field.default)) for kinds in _ENVIRONMENTS
     )
     vectors, pixels = _by_actions(discrete, continuous), _by_actions(discrete_pixels, continuous_pixels)
     return vectors if pixels == vectors else f"{vectors}; pixels {pixels}"

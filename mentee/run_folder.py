@@ -17,7 +17,7 @@ from mentee.cluster.scratch import is_scratch, lasting
 from mentee.cluster.trainer import Snapshot
 from mentee.config import as_stored
 from mentee.core.errors import MenteeError
-from mentee.core.files import users_path, last_row, whole_lines, write_atomically
+from mentee.core.files import last_row, users_path, whole_lines, write_atomically
 from mentee.core.settings import Config
 from mentee.learner.checkpoint import CheckpointFolder
 from mentee.recipes import DEMONSTRATIONS, Recipe, Tree, as_yaml, read_file

@@ -71,6 +71,7 @@ def test_a_pages_examples_run(page, monkeypatch, request):
 
     def briefly(resolved, *others):
         cuts = {"actors": {"count": 0}, "stop": {"steps": 1}, "expert": {"episodes": 2, "cache": 10_000}}
+        cuts["expert"]["cloning"] = min(2, resolved.config.expert.cloning)
         cuts["replay"] = {"capacity": 10_000}
         sections = {name: getattr(resolved.config, name).model_copy(update=cut) for name, cut in cuts.items()}
         return run(resolved._replace(config=resolved.config.model_copy(update=sections)), *others)
@@ -120,15 +121,15 @@ def test_every_metric_is_defined(tmp_path):
     everything = "expert.demos=mountain-car-script", "expert.episodes=1", "expert.weight=1", "eval.every=1e6"
     everything += "expert.accuracy=[0.5,0.9]", "expert.starts=0.5", "eval.episodes=1"
     variants = [*((name,) for name in ALGORITHMS), ("ppo", "algo.variant=kl")]
-    found = {
-        key
-        for at, more in enumerate(variants)
-        for key in train("MountainCar-v0", *more, *everything, run_dir=str(at), batches=26).summary
-    }
+    found = set()
+    for at, more in enumerate(variants):
+        env_id = "MountainCarContinuous-v0" if more == ("td3",) else "MountainCar-v0"
+        found |= train(env_id, *more, *everything, run_dir=str(at), batches=26).summary.keys()
     first_cells = " ".join(re.findall(r"^\| (`.*?) \|", (ROOT / "docs" / "metrics.md").read_text(), re.MULTILINE))
     assert set(re.findall("`(.*?)`", first_cells)) == found | {
         "info/KEY",
         "schedule/KEY",
+        *("success", "eval/success", "demos/success", "advice"),
         "search_steps",
         "format_version",
     }

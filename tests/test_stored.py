@@ -9,12 +9,16 @@ from mentee.demos.converting import inspect
 from mentee.run_folder import RunFolder
 from tests.conftest import ROOT
 
-STORED = ROOT / "tests" / "stored" / "0.1.0"
+STORED = ROOT / "tests" / "stored"
 # What that release's own `evaluate` gave.
 SCORES = {
-    "lamp-ppo": [2, 1, 2, 4],
-    "pole-acktr": [19, 18, 38, 24],
-    "pendulum-sac": [-968.8217, -1176.4862, -1028.2693, -1547.9621],
+    "0.1.0/lamp-ppo": [2, 1, 2, 4],
+    "0.1.0/pole-acktr": [19, 18, 38, 24],
+    "0.1.0/pendulum-sac": [-968.8217, -1176.4862, -1028.2693, -1547.9621],
+    "0.2.0/car-ppo": [-6.04997, -5.71690, -6.92826, -5.90916],  # with memory and an adaptive weight
+    "0.2.0/car-sac": [-4.71029, -4.28848, -5.34110, -4.56155],
+    "0.2.0/lamp-ppo": [2, 1, 2, 4],  # with centring
+    "0.2.0/taxi-ppo": [-30, -30, -30, -30],  # with masks
 }
 
 
@@ -24,7 +28,8 @@ def run(request, tmp_path):
 
 
 def test_a_run_plays_as_it_did(run):
-    assert mentee.evaluate(run, "eval.greedy=false", episodes=4)["scores"] == pytest.approx(SCORES[run.name], rel=1e-3)
+    scores = mentee.evaluate(run, "eval.greedy=false", episodes=4)["scores"]
+    assert scores == pytest.approx(SCORES[f"{run.parent.name}/{run.name}"], rel=1e-3)
 
 
 def test_a_run_trains_on_with_its_own_network_and_replay(run):
@@ -33,10 +38,12 @@ def test_a_run_trains_on_with_its_own_network_and_replay(run):
     assert mentee.resume(run, "stop.steps=128", quiet=True).summary["steps"] == 128
     assert checkpoints.load().state.keys() == before.keys()
     assert list(checkpoints.replay_chunks())[: len(replay)] == replay
-    assert RunFolder(run).read_config()["network"]["centre"] is False
+    config = RunFolder(run).read_config()
+    assert config["network"]["centre"] == (run.parts[-2:] == ("0.2.0", "lamp-ppo"))
+    assert (config["expert"]["release"], config["expert"]["cloning"]) == (False, 0)
 
 
 @pytest.mark.parametrize("name", ["mountain-car.json", "mountain-car.npz"])
 def test_a_demonstration_still_fits(name):
-    facts = inspect(STORED / name, "mountain-car-sac")
+    facts = inspect(STORED / "0.1.0" / name, "mountain-car-sac")
     assert (facts["steps"], facts["scores"], facts["misfits"]) == ([78], [pytest.approx(92.2)], [])

@@ -105,7 +105,10 @@ def _dense(results: Results) -> Iterator[Row]:
     }
     for title, (tasks, variant, score) in rows.items():
         scores = [list(map(score, results.of(task, variant))) for task in tasks]
-        yield [title, *(_each(seeds, "{:.1f}" if max(map(abs, seeds), default=0) < 100 else "{:,.0f}") for seeds in scores)]
+        yield [
+            title,
+            *(_each(seeds, "{:.1f}" if max(map(abs, seeds), default=0) < 100 else "{:,.0f}") for seeds in scores),
+        ]
 
 
 def _parts(results: Results) -> Iterator[Row]:
@@ -115,8 +118,12 @@ def _parts(results: Results) -> Iterator[Row]:
             if changed := results.of(task, variant):
                 mark, seeds = changed[0].points[0].mark, {run.trial.seed for run in changed}
                 default = [run for run in results.of(task) if run.trial.seed in seeds]
-                points = [[point for run in runs for point in run.points if point.mark == mark] for runs in (default, changed)]
-                cells = (_each(p.score for p in side) if task.dense else _percent(p.success for p in side) for side in points)
+                points = [
+                    [point for run in runs for point in run.points if point.mark == mark] for runs in (default, changed)
+                ]
+                cells = (
+                    _each(p.score for p in side) if task.dense else _percent(p.success for p in side) for side in points
+                )
                 yield [variant.replace("-", " ").capitalize(), task.name, f"{mark:,}", *cells]
 
 
@@ -129,7 +136,9 @@ def _draw(results: Results) -> None:
         for variant, label, colour in (("default", "With demonstrations", "C0"), ("alone", "Without", "C1")):
             for run in results.of(task, variant):
                 (lines[label],) = axes.plot(*np.transpose(run.curve).reshape(2, -1), color=colour, linewidth=1)
-        if clones := [run.points[0].score if task.dense else run.points[0].success for run in results.of(task, "cloning")]:
+        if clones := [
+            run.points[0].score if task.dense else run.points[0].success for run in results.of(task, "cloning")
+        ]:
             lines["Cloning alone"] = axes.axhline(np.mean(clones), color="grey", linestyle="--", linewidth=1)
         axes.set(xlim=(0, None), ylim=(None, None) if task.dense else (-0.03, 1.03))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))

@@ -99,7 +99,10 @@ TASKS = (
     _fetch("FetchPush", teachers.fetch_push),
     _fetch("FetchPickAndPlace", teachers.fetch_pick_and_place),
     Task("AdroitHandDoorSparse", "door", "gymnasium_robotics:AdroitHandDoorSparse-v1", None, 25, (500_000,)),
-    *(Task(name, "babyai", f"minigrid:BabyAI-{name}-v0", teachers.baby_ai, 10, (100_000, 10**7), seconds=300) for name in BABY_AI),
+    *(
+        Task(name, "babyai", f"minigrid:BabyAI-{name}-v0", teachers.baby_ai, 10, (100_000, 10**7), seconds=300)
+        for name in BABY_AI
+    ),
     Task("Courier", "pixels", "benchmarks.demos.envs:Courier", teachers.courier, 5, (15_000, 50_000)),
     *_DENSE,
     *(task._replace(group="sloppy", teacher=teachers.sloppy(task.teacher)) for task in _DENSE if task.teacher),

@@ -36,7 +36,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
 }
 _ARMS = [("meta-world", "pick-place"), ("meta-world", "basketball")]
 # The tasks on which each part of the method is tried, up to their first mark.
-ABLATED = {variant: _ARMS for variant in list(VARIANTS)[3:]} | {
+ABLATED = dict.fromkeys(list(VARIANTS)[3:], _ARMS) | {
     "no-augmentation": [*_ARMS, ("pixels", "Courier")],
     "no-codes": [("babyai", "KeyCorridorS3R3")],
     "fixed-term": [("dense", "Heating")],

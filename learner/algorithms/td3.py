@@ -1,7 +1,7 @@
 """TD3 (Fujimoto et al.) with layer-normalised critics, held near demonstrations and its own good episodes.
 
-The policy imitates those episodes, and moves a fixed distance from their actions along the critics' gradient. As its own
-newer episodes replace them, it moves on. So a poor critic can do little harm, whatever the scale of the rewards.
+The policy imitates those episodes, and moves a fixed distance from their actions along the critics' gradient. As its
+own newer episodes replace them, it moves on. So a poor critic can do little harm, whatever the scale of the rewards.
 """
 
 import copy
@@ -196,7 +196,9 @@ class TD3(OffPolicy[TD3Settings]):
     def _draw(self, count: int) -> list[Paths]:
         horizon, good = self.settings.horizon, int(count * self.settings.good_share) if len(self._good.steps) else 0
         anywhere = self.replay.windows(count - good, horizon)
-        return [anywhere, self.replay.windows_at(self.rng.choice(self._good.steps, good), horizon)] if good else [anywhere]
+        return (
+            [anywhere, self.replay.windows_at(self.rng.choice(self._good.steps, good), horizon)] if good else [anywhere]
+        )
 
     def _transitions(self, paths: Paths) -> Transitions:
         gamma = self.settings.gamma

@@ -58,7 +58,7 @@ def report_gaps(trained: Trained, folder: Path, episodes: int) -> list[dict[str,
     played = play_games(policy, config, range(episodes), trained.greedy, Purpose.DEMONSTRATION)
     games = [game.logged() for game in played]
     strayings: list[_Straying] = []
-    for game, rollout in zip(games, render(enumerate(games, 1), config.env), strict=True):
+    for game, (rollout, _) in zip(games, render(enumerate(games, 1), config.env), strict=True):
         strayings += _strayings(game, rollout, _features(policy, rollout), known, usual)
     gaps = [
         _describe(group, trained, folder / f"gap-{rank}")

@@ -51,12 +51,13 @@ def _fresh_starts(config: Config, recorded: int, tape: Tape) -> Iterator[Moment]
 def _ends_of(path: Path, config: Config, tape: Tape) -> Iterator[Moment]:
     ends = []
     for number, game in enumerate(read_log(path, config.env).games, 1):
+        score = game.plain_score()
         tape.emulator.reset(game.seed)
         with blaming(path):
             *_, last = checked_steps(tape.emulator, game, number)
             if last.terminated or last.truncated:
                 raise MenteeError(f"game {number} is over, so there is nothing to go on from")
-        ends.append(Moment(game.seed, np.array(game.actions, tape.actions.dtype), game.score, None))
+        ends.append(Moment(game.seed, np.array(game.actions, tape.actions.dtype), score, None))
     return cycle(ends)
 
 

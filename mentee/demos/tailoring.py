@@ -44,7 +44,9 @@ def tailor(resolved: Resolved, demonstrations: Demonstrations) -> tuple[Resolved
     for finding, settings in _choices(sample, resolved.config, resolved.blueprint.spaces):
         if chosen := {name: value for name, value in settings.items() if name not in resolved.given}:
             resolved = with_choices(resolved, chosen)
-            named = (name if isinstance(value, list) else f"{name}={json.dumps(value)}" for name, value in chosen.items())
+            named = (
+                name if isinstance(value, list) else f"{name}={json.dumps(value)}" for name, value in chosen.items()
+            )
             sentences.append(f"{finding}. Chose {', '.join(named)}.")
     return resolved, sentences
 

@@ -87,7 +87,7 @@ def _plot(groups: list[Group], colours: list[str], metric: str, axis: str) -> Ma
             axes.fill_between(grid, low, high, color=colour, alpha=0.15, linewidth=0)
     for group, colour in zip(groups, colours, strict=True):
         if metric in _SCORES and (teacher := statistics.final(group.runs, "demos/score")):
-            axes.axhline(teacher.middle, color=colour, linestyle="--", linewidth=1)
+            axes.axhline(float(teacher.middle), color=colour, linestyle="--", linewidth=1)
     axes.set_xlim(left=0)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.grid(alpha=0.25)

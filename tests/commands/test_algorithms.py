@@ -21,8 +21,8 @@ every_algorithm = pytest.mark.parametrize("name", ALGORITHMS)
 def demonstrated(record):
     """The setting that gives a run a few games of an environment."""
 
-    def setting(env_id):
-        np.savez("demos.npz", **record(env_id))
+    def setting(env_id, **kwargs):
+        np.savez("demos.npz", **record(env_id, **kwargs))
         return "expert.demos=demos.npz"
 
     return setting
@@ -36,7 +36,8 @@ def head(run):
 @pytest.mark.parametrize("env_id", ["tests.envs:Lamp-v0", "tests.envs:Bounded-v0"])
 def test_it_trains_resumes_and_acts_in_one_process(demonstrated, name, env_id):
     """Bounded raises outside its bounds, and an environment that raises is counted among the restarts."""
-    first = train(env_id, name, demonstrated(env_id))
+    kwargs = {"continuous": True} if name == "td3" and "Lamp" in env_id else {}
+    first = train(env_id, name, demonstrated(env_id, **kwargs), {"env.kwargs": kwargs})
     before = head(first)
     second = resume(first, batches=4).summary
     assert (second["steps"], second["reason"], second["restarts"]) == (4 * BATCH, "steps", 0)
@@ -47,15 +48,16 @@ def test_it_trains_resumes_and_acts_in_one_process(demonstrated, name, env_id):
     if ALGORITHMS[name].off_policy:
         assert second["replay_steps"] == 4 * BATCH
 
-    greedy = name in ("sac", "pcl", "trust-pcl")
+    greedy = name == "td3" or "Bounded" in env_id
     assert mentee.evaluate(first, episodes=2)["mode"] == ("greedy" if greedy else "sampled")
-    env, agent = gymnasium.make(env_id, disable_env_checker=True), mentee.load(first, greedy=False, seed=0)
+    env, agent = gymnasium.make(env_id, disable_env_checker=True, **kwargs), mentee.load(first, greedy=False, seed=0)
     assert all(agent.act(env.reset(seed=seed)[0]) in env.action_space for seed in range(20))
 
 
 @every_algorithm
 def test_it_resumes_through_ray_actors_as_it_would_in_one_process(shared_ray, demonstrated, name):
-    run = train("CartPole-v1", name, demonstrated("CartPole-v1"), "network.normalise=true")
+    env_id = "Pendulum-v1" if name == "td3" else "CartPole-v1"
+    run = train(env_id, name, demonstrated(env_id), "network.normalise=true")
     before = head(run)
     alone = resume(shutil.copytree(run, "copy"), batches=6)
     through_ray = resume(run, "actors.count=1", batches=6)
@@ -98,7 +100,7 @@ def test_an_algorithm_that_does_not_fit_is_refused_with_those_that_do(monkeypatc
         train("tests.envs:Bounded-v0", "sac")
     assert list(tmp_path.iterdir()) == []
     fitting = str(refusal.value).partition("By their defaults, ")[2].removesuffix(" can.").split(", ")
-    assert set(fitting) == ALGORITHMS.keys() - {"sac", "bc"}
+    assert set(fitting) == ALGORITHMS.keys() - {"sac", "td3", "bc"}
     for name in fitting:
         assert train("tests.envs:Bounded-v0", name, run_dir=name).summary["updates"] > 0
 

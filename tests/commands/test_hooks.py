@@ -105,6 +105,7 @@ _LIVELY = {
     "acktr": {"algo.cold_updates": 1},
     "ppo": {"algo.rate": 0.1},
     "sac": {"algo.variant": "fixed"},
+    "td3": {"env.max_steps": 3},
     "trust-pcl": {"env.max_steps": 3, "algo.max_kl": 10},
 }
 _ADJUSTABLE = [
@@ -118,11 +119,12 @@ _ADJUSTABLE = [
 
 @pytest.mark.parametrize(("name", "key"), _ADJUSTABLE)
 def test_a_level_schedule_trains_as_the_setting_itself_does(name, key, record):
-    np.savez("games.npz", **record("CartPole-v1"))
+    env_id = "Pendulum-v1" if name == "td3" else "CartPole-v1"
+    np.savez("games.npz", **record(env_id))
     common = {"expert.demos": "games.npz", "algo.rate": 2**-5} | _LIVELY.get(name, {})
     common |= {"algo.variant": "kl"} if key == "algo.target_kl" else {}
     set_, scheduled = (
-        state(train("CartPole-v1", name, common, settings, run_dir=f"run-{len(settings)}", batches=3))
+        state(train(env_id, name, common, settings, run_dir=f"run-{len(settings)}", batches=3))
         for settings in ({key: 2**-4}, {key: 2**-9, f"schedule.{key}": [[0, 2**-4]]})
     )
     np.testing.assert_allclose(scheduled["policy.head.weight"], set_["policy.head.weight"], atol=1e-6)

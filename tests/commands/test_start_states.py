@@ -130,7 +130,10 @@ def test_a_beginning_that_cannot_be_played_is_refused(env_id, game, cause):
 
 @pytest.mark.parametrize(
     ("arrays", "cause"),
-    [({"episode_lengths": [2]}, "add up to its 3 actions"), ({"initial_state/numbers": [HOLDING] * 2}, "2 rows, for 1")],
+    [
+        ({"episode_lengths": [2]}, "add up to its 3 actions"),
+        ({"initial_state/numbers": [HOLDING] * 2}, "2 rows, for 1"),
+    ],
 )
 def test_arrays_that_do_not_add_up_are_refused(arrays, cause):
     whole = {"actions": RIGHT, "episode_lengths": [3], "initial_state/numbers": [HOLDING]}

@@ -87,7 +87,9 @@ def test_a_run_says_what_it_chose_and_keeps_it(capsys):
     np.testing.assert_array_equal(state(run)["policy.features.scale"], scale)
 
 
-@pytest.mark.parametrize(("env_id", "teacher", "chosen"), [(CARRY, carry, "differences"), (GRID, find_the_mark, "codes")])
+@pytest.mark.parametrize(
+    ("env_id", "teacher", "chosen"), [(CARRY, carry, "differences"), (GRID, find_the_mark, "codes")]
+)
 def test_the_features_are_exported_and_inherited(env_id, teacher, chosen):
     demos = {"expert.demos": demonstrate(env_id, teacher, 8)}
     run = mentee.train(env_id, demos, BRIEFLY, run_dir="run", quiet=True)

@@ -1,6 +1,7 @@
 """Faults that give wrong results and no error, for every algorithm that they can touch."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from mentee.core.messages import Harvest
 from mentee.core.spaces import VECTOR
 from mentee.learner.checkpoint import CheckpointFolder
 from tests.learner import slow
-from tests.learner.rig import VARIANTS, Feed, build, either_actions, random_rollout, train, vector_spaces
+from tests.learner.rig import VARIANTS, Feed, build, random_rollout, train, vector_spaces
 
 _QUICK_SAC = {"entropy_in_target": False, "target_rate": 0.5, "updates_per_step": 0.125, "rate": 0.05}
 _QUICK_PCL = {"temperature": 1e-6, "rate": 0.1, "updates_per_step": 1 / 16, "value_ratio": 1}
@@ -26,6 +27,7 @@ _QUICK = {
     "sac": _QUICK_SAC,
     "sac:fixed": _QUICK_SAC | {"horizon": 3},
     "sac:original": _QUICK_SAC,
+    "td3": {"target_rate": 0.5, "rate": 0.05},
     "pcl": _QUICK_PCL,
     "pcl:unified": _QUICK_PCL,
     "trust-pcl": _QUICK_PCL | {"lag_rate": 0.5},
@@ -35,9 +37,13 @@ _QUICK = {
 @pytest.mark.parametrize("variant", [variant for variant in VARIANTS if variant not in ("reinforce", "bc")])
 def test_a_time_limit_is_not_learnt_as_an_ending(variant):
     """Taking the cut after 10 steps for an ending would give a value near 5, not 1 / (1 - 0.9)."""
-    algorithm = train(variant, "OneState", {}, 3200, anneal=True, **_QUICK[variant]).learner.algorithm
+    kwargs = {"continuous": variant == "td3"}
+    algorithm = train(variant, "OneState", kwargs, 3200, anneal=True, **_QUICK[variant]).learner.algorithm
     state = {VECTOR: torch.ones(1, 1, 1)}
-    values = algorithm.critics(state) if variant.startswith("sac") else algorithm.values(state)
+    if variant == "td3":
+        values = algorithm.critics(state, algorithm.policy(state)[0].mean.clamp(-1, 1))
+    else:
+        values = algorithm.critics(state) if variant.startswith("sac") else algorithm.values(state)
     assert_close(values, torch.full_like(values, 10), atol=0.25, rtol=0)
 
 
@@ -68,8 +74,9 @@ def feed_of(variant, spaces, batches, alter=lambda rollout: rollout, seed=0, sec
     return Feed(build(variant, spaces, sections, expert=random_rollout(spaces, 99), seed=seed, **algo), play)
 
 
-@either_actions
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize(
+    ("variant", "continuous"), [pair for pair in product(VARIANTS, (False, True)) if pair != ("td3", False)]
+)
 def test_a_restored_algorithm_takes_the_same_next_step(tmp_path, variant, continuous):
     """Equal states could both lack something. An equal next update shows that they lack nothing."""
     spaces, folder = vector_spaces(continuous), CheckpointFolder(tmp_path)
