@@ -19,7 +19,7 @@ SPACES = vector_spaces(continuous=True)
 def pull_after(teacher, scores):
     release = ExpertRelease(teacher)
     release.observe(scores)
-    assert release.pull.item() == pytest.approx(release.left, abs=1e-9)
+    assert release.pull.item() == np.float32(release.left)
     return release.left
 
 

@@ -30,7 +30,7 @@ def test_its_gradients():
     demonstrations = random_rollout(SPACES, seed=9)
     # Actions on the bounds, and a policy that goes past them, so that both special cases occur.
     demonstrations = replace(demonstrations, actions=(3 * demonstrations.actions).clip(-1, 1))
-    td3 = scramble(build("td3", SPACES, expert=demonstrations))
+    td3 = scramble(build("td3", SPACES, {"expert.batch": 32}, demonstrations))
     td3.trained_policy.head.weight.data *= 4
     td3.replay.add(random_rollout(SPACES, length=20))
     batches, examples, found = watch(td3, "mixed_batch"), watch(td3, "good_examples"), intercept_gradients(td3)
