@@ -85,11 +85,9 @@ def features_objection(spaces: Spaces, network: NetworkSettings) -> str | None:
 
 def grid_columns(spaces: Spaces) -> np.ndarray:
     """[cells, channels]: where the vector holds its first part that is shaped height × width × channels, if any."""
-    start = 0
-    for part in spaces.vector_parts:
+    for part, place in spaces.vector_layout():
         if len(part.shape) == 3:
-            return start + np.arange(part.width).reshape(-1, part.shape[-1])
-        start += part.width
+            return np.arange(place.start, place.stop).reshape(-1, part.shape[-1])
     return np.empty((0, 0), np.int64)
 
 

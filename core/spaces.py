@@ -6,6 +6,7 @@ and one float32 array, `VECTOR`, for all the rest. Beside them travel `MASK`, th
 """
 
 import math
+from itertools import accumulate, pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -105,6 +106,11 @@ class Spaces(Section):
     @property
     def vector_width(self) -> int:
         return sum(part.width for part in self.vector_parts)
+
+    def vector_layout(self) -> list[tuple[Numbers | Choice, slice]]:
+        """Each part, and where the vector holds it."""
+        bounds = pairwise(accumulate((part.width for part in self.vector_parts), initial=0))
+        return [(part, slice(*pair)) for part, pair in zip(self.vector_parts, bounds, strict=True)]
 
     def empty_observations(self, *leading: int) -> Arrays:
         arrays: Arrays = {image.name: np.zeros((*leading, *image.shape), np.uint8) for image in self.images}

@@ -53,6 +53,8 @@ class Algorithm(nn.Module, Generic[SettingsT]):
     with_demos: ClassVar[Defaults] = {}
     # What replaces those where the demonstrations' rewards are sparse.
     if_sparse: ClassVar[dict[str, Any]] = {}
+    # And those where they show a rule for `algo.goal`. Only an algorithm with hindsight has any.
+    if_goal: ClassVar[dict[str, Any]] = {}
     off_policy: ClassVar[bool] = False
     evaluates_greedily: ClassVar[bool] = False
     has_values: ClassVar[bool] = True

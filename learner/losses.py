@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mentee.core.batches import Paths
+
 
 @torch.no_grad()
 def vtrace(
@@ -82,6 +84,11 @@ def window_sums(terms: Tensor, gamma: float, window: int) -> Tensor:
     time = torch.arange(len(terms), device=terms.device)
     ahead = time - time[:, None]
     return torch.where((ahead >= 0) & (ahead < window), gamma ** ahead.clamp(min=0).to(terms.dtype), 0) @ terms
+
+
+def path_returns(paths: Paths, rewards: Tensor, gamma: float) -> tuple[Tensor, Tensor]:
+    """Each path's discounted sum of these rewards, and the discount on the value of its last state."""
+    return window_sums(rewards, gamma, len(rewards))[0], gamma ** paths.valid.sum(0) * (1 - paths.terminated[0])
 
 
 def window_bootstraps(values: Tensor, valid: Tensor, terminated: Tensor, gamma: float, window: int) -> Tensor:

@@ -1,16 +1,23 @@
-"""Cloning before any algorithm's own training, so that its first steps are already like the expert's."""
+"""What comes before any algorithm's own training: the policy clones the expert, and the values learn its returns."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from mentee.core.batches import Examples
+import torch
+
+from mentee.core.batches import Examples, Paths
 from mentee.learner.algorithm import Algorithm, Stats
+from mentee.learner.losses import path_returns
 from mentee.learner.optimisers import Adam, minimise
+
+# Steps of reward before the values bootstrap. Whole returns would be wrong for episodes that ran out of time.
+_VALUE_HORIZON = 16
 
 
 class WarmStart:
-    """Its optimiser is not saved: a run that resumes in the middle gathers the moments again."""
+    """Its optimisers are not saved: a run that resumes in the middle gathers the moments again."""
 
     def __init__(self, algorithm: Algorithm[Any]) -> None:
         assert algorithm.context.expert
@@ -18,11 +25,18 @@ class WarmStart:
         self._settings = algorithm.context.config.expert
         self._optimiser = Adam(algorithm.policy.parameters(), self._settings.cloning_rate)
         self._graphed_step = algorithm.graphed(self._step)
+        self._value_optimiser = None
+        if algorithm.critic and algorithm.release and not math.isnan(algorithm.context.teacher):
+            self._value_optimiser = Adam(algorithm.critic.parameters(), self._settings.cloning_rate)
 
     def update(self, done: int) -> Stats:
-        self._optimiser.scale_rate(1 - done / self._settings.cloning)
+        left = 1 - done / self._settings.cloning
+        self._optimiser.scale_rate(left)
         examples = self._expert.examples(self._settings.batch, self._settings.length)
         stats = self._graphed_step(self._algorithm.augmented(examples))
+        if self._value_optimiser and done % 2:
+            self._value_optimiser.scale_rate(left)
+            minimise(self._value_loss(self._expert.windows(self._settings.batch, _VALUE_HORIZON)), self._value_optimiser)
         if done + 1 == self._settings.cloning:
             if self._settings.release and not self._algorithm.spaces.discrete:
                 self._algorithm.policy.set_deviation(self._settings.noise)
@@ -36,6 +50,12 @@ class WarmStart:
             loss = loss + self._settings.sparsity * next(dense.parameters()).norm(dim=0).sum()
         minimise(loss, self._optimiser)
         return stats
+
+    def _value_loss(self, paths: Paths) -> torch.Tensor:
+        algorithm = self._algorithm
+        first, last = (algorithm.values(algorithm.policy.normalise(paths.states_at(end))) for end in (0, -1))
+        returns, discounts = path_returns(paths, algorithm.shape_rewards(paths.rewards), algorithm.settings.gamma)
+        return (first - returns - discounts * last.detach()).square().mean()
 
 
 @contextmanager

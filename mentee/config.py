@@ -46,7 +46,7 @@ _WITH_DEMOS: Defaults = {
         "expert.hold": 2000,
     },
     # A clone's most likely actions can go round in a loop, and its noise on continuous ones only costs.
-    "discrete": {"expert.smoothing": 0.05, "eval.greedy": False},
+    "discrete": {"expert.smoothing": 0.01, "eval.greedy": False},
     "continuous": {"eval.greedy": True},
     "pixels": {"expert.cloning_rate": 1e-3, "expert.batch": 64},
 }

@@ -65,8 +65,9 @@ def _taught_section(algorithm: type[Algorithm[Any]]) -> Iterator[str]:
     own = {key for table in algorithm.with_demos.values() for key in table}
     if changed := [f"`{key}` {default}" for key, default in taught.items() if key in own]:
         yield f"With demonstrations: {'; '.join(changed)}."
-    if changed := [f"`{key}` {_shown(value)}" for key, value in algorithm.if_sparse.items()]:
-        yield f"If their rewards are sparse: {'; '.join(changed)}."
+    for case, table in {"their rewards are sparse": algorithm.if_sparse, "they show a goal": algorithm.if_goal}.items():
+        if changed := [f"`{key}` {_shown(value)}" for key, value in table.items()]:
+            yield f"If {case}: {'; '.join(changed)}."
 
 
 def _table(rows: Iterable[tuple[str, str, str]]) -> str:

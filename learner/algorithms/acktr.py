@@ -68,11 +68,11 @@ class ACKTR(ActorCritic[ACKTRSettings]):
             "algo.standardise": False,
         },
     }
-    # Larger batches and smaller steps, since the first policy has much to lose.
+    # The cold updates fall within `expert.hold`, so that the values have natural steps before the policy moves.
     with_demos = {
-        "discrete": {"algo.steps": 64, "algo.kl_clip": 0.002, "expert.weight": 0.1},
-        "continuous": {"algo.steps": 96, "algo.kl_clip": 0.001, "expert.weight": 0.1, "expert.hold": 5000},
-        "pixels": {"algo.steps": 20, "algo.kl_clip": 0.001},
+        None: {"expert.weight": 0.1, "algo.cold_updates": 2},
+        "continuous": {"algo.steps": 64, "algo.kl_clip": 0.002},
+        "pixels": {"algo.steps": 20, "algo.kl_clip": 0.001, "algo.cold_updates": 10},
     }
     if_sparse = {"algo.standardise": False}
     optimiser: KFAC

@@ -17,7 +17,7 @@ from mentee.core.settings import Adjustable, Config, Count, Fraction, Positive
 from mentee.core.spaces import MASK, Spaces
 from mentee.learner.algorithm import Context, Stats
 from mentee.learner.critics import Critics
-from mentee.learner.losses import window_sums
+from mentee.learner.losses import path_returns
 from mentee.learner.off_policy import OffPolicy, OffPolicySettings
 from mentee.learner.optimisers import Adam, follow, minimise
 
@@ -150,8 +150,7 @@ class SAC(OffPolicy[SACSettings]):
         states, successors = (self.policy.normalise(paths.states_at(position)) for position in (0, -1))
         with torch.no_grad():
             rewards = self.shape_rewards(paths.rewards)
-            returns = rewards[0] if len(rewards) == 1 else window_sums(rewards, gamma, len(rewards))[0]
-            discounts = gamma ** paths.valid.sum(0) * (1 - paths.terminated[0])
+            returns, discounts = path_returns(paths, rewards, gamma)
             if self.value:
                 next_values = self.target(successors)
                 value_targets = self._soft_values(self.critics, states, noise, members)

@@ -20,7 +20,8 @@ from mentee.core.spaces import Spaces
 from mentee.learner.algorithm import Context, Stats
 from mentee.learner.augmentation import shift_images
 from mentee.learner.critics import Critics
-from mentee.learner.losses import action_errors, ascent_loss, window_sums
+from mentee.learner.hindsight import FUTURE, Goal, goal_columns, relabel
+from mentee.learner.losses import action_errors, ascent_loss, path_returns
 from mentee.learner.off_policy import OffPolicy, OffPolicySettings
 from mentee.learner.optimisers import Adam, follow, minimise, trainable
 
@@ -53,6 +54,10 @@ class TD3Settings(OffPolicySettings):
     """A good episode reaches this quantile of the last 40 scores, and is well above the worst."""
     good_share: Adjustable[Fraction] = 0.25
     """The part of the agent's own rows in each batch that comes from those episodes."""
+    goal: Goal | None = None
+    """For hindsight: `radius`, `reward`, `otherwise` and `ends`. By default the rule that the demonstrations show."""
+    hindsight: Adjustable[Fraction] = 0.67
+    """Given a `goal`: the part of the agent's other rows in each batch that get a goal which they later reached."""
 
     def shape_noise(self, noise: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         # Small noise lets a precise task succeed, and only large noise finds what the policy is nowhere near.
@@ -103,12 +108,16 @@ class TD3(OffPolicy[TD3Settings]):
         # The higher scores are then those of the easier starts.
         "algo.good_quantile": 0,
     }
+    # Every step then has something to teach, so more updates pay.
+    if_goal = {"algo.updates_per_step": 0.5}
     has_values = False
 
     @classmethod
     def objection(cls, config: Config, spaces: Spaces) -> str | None:
         if not isinstance(spaces.actions, ContinuousActions) or not spaces.actions.bounded:
             return "it needs continuous actions with finite bounds"
+        if isinstance(config.algo, TD3Settings) and config.algo.goal and not goal_columns(spaces):
+            return "algo.goal needs observations with an achieved_goal and a desired_goal of one shape, and no images"
         return super().objection(config, spaces)
 
     def __init__(self, context: Context) -> None:
@@ -124,6 +133,7 @@ class TD3(OffPolicy[TD3Settings]):
         self._graphed_critic_update = self.graphed(self.update_critics)
         self._graphed_policy_update = self.graphed(self.update_policy)
         self._good = GoodEpisodes(np.empty(0, np.int64), failure_rate=1)
+        self._goal_columns = goal_columns(self.spaces)
         self.settle()
 
     def settle(self) -> None:
@@ -194,15 +204,17 @@ class TD3(OffPolicy[TD3Settings]):
         return self.trained_policy(states)[0].mean
 
     def _draw(self, count: int) -> list[Paths]:
-        horizon, good = self.settings.horizon, int(count * self.settings.good_share) if len(self._good.steps) else 0
-        anywhere = self.replay.windows(count - good, horizon)
-        return (
-            [anywhere, self.replay.windows_at(self.rng.choice(self._good.steps, good), horizon)] if good else [anywhere]
-        )
+        settings, parts = self.settings, []
+        if len(self._good.steps) and (good := int(count * settings.good_share)):
+            parts.append(self.replay.windows_at(self.rng.choice(self._good.steps, good), settings.horizon))
+            count -= good
+        if settings.goal and self._goal_columns and (relabelled := int(count * settings.hindsight)):
+            futures = self.replay.windows(relabelled, max(FUTURE, settings.horizon))
+            parts.append(relabel(futures, settings.horizon, settings.goal, self._goal_columns, self.rng))
+            count -= relabelled
+        return [self.replay.windows(count, settings.horizon), *parts]
 
     def _transitions(self, paths: Paths) -> Transitions:
-        gamma = self.settings.gamma
         states, successors = (shift_images(paths.states_at(end), self.spaces, self.rng) for end in (0, -1))
-        returns = window_sums(self.shape_rewards(paths.rewards), gamma, len(paths.rewards))[0]
-        discounts = gamma ** paths.valid.sum(0) * (1 - paths.terminated[0])
+        returns, discounts = path_returns(paths, self.shape_rewards(paths.rewards), self.settings.gamma)
         return Transitions(states, paths.actions[0].clamp(-1, 1), returns, discounts, successors)

@@ -3,24 +3,22 @@
 import json
 from collections.abc import Iterator
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from mentee.config import Resolved, with_choices
 from mentee.core.features import grid_columns
-from mentee.core.settings import Config
+from mentee.core.rollout import Rollout
 from mentee.core.spaces import VECTOR, Spaces
 from mentee.demos.loading import Demonstrations
+from mentee.demos.pairs import meeting_pairs
 from mentee.learner.algorithms import ALGORITHMS
+from mentee.learner.hindsight import Goal, goal_columns
 from mentee.replay.chunks import Chunk, unpack
 
-# What is read of a large set, and the widest vector whose pairs are searched.
-_MOST_STEPS, _WIDEST = 50_000, 512
-_PHASES, _MOST_DIFFERENCES = 21, 32
-# Two numbers meet if their difference varies between episodes by less than this share of what it did at the start.
-_MEETING = 0.25
-_FEWEST_EPISODES = 4
+# What is read of a large set.
+_MOST_STEPS = 50_000
 _MOST_CODES = 16
 # Most of a grid's many inputs have no bearing on the next action.
 _GRID_SPARSITY = 0.01
@@ -34,6 +32,20 @@ class Choice(NamedTuple):
     settings: dict[str, Any]  # what follows from it, by dotted name
 
 
+class _Game(NamedTuple):
+    """A demonstration without its images."""
+
+    vectors: np.ndarray  # before each step, and after the last
+    actions: np.ndarray
+    rewards: np.ndarray
+    terminated: np.ndarray
+
+    @classmethod
+    def of(cls, game: Rollout) -> Self:
+        vectors = game.observations[VECTOR][game.stack - 1 :, 0] if VECTOR in game.observations else np.empty(0)
+        return cls(vectors, game.actions[:, 0], game.rewards[:, 0], game.terminated[:, 0])
+
+
 def tailor(resolved: Resolved, demonstrations: Demonstrations) -> tuple[Resolved, list[str]]:
     """The run's settings with the choices made, and a sentence for each. No setting that was given is changed."""
     chunks, sentences = demonstrations.chunks, []
@@ -41,32 +53,52 @@ def tailor(resolved: Resolved, demonstrations: Demonstrations) -> tuple[Resolved
         return resolved, []
     starts = accumulate((chunk.steps for chunk in chunks), initial=0)
     sample = [chunk for chunk, start in zip(chunks, starts, strict=False) if start < _MOST_STEPS]
-    for finding, settings in _choices(sample, resolved.config, resolved.blueprint.spaces):
+    for finding, settings in _choices(sample, resolved):
         if chosen := {name: value for name, value in settings.items() if name not in resolved.given}:
             resolved = with_choices(resolved, chosen)
             named = (
-                name if isinstance(value, list) else f"{name}={json.dumps(value)}" for name, value in chosen.items()
+                name if isinstance(value, list | Goal) else f"{name}={json.dumps(value)}" for name, value in chosen.items()
             )
             sentences.append(f"{finding}. Chose {', '.join(named)}.")
     return resolved, sentences
 
 
-def _choices(chunks: list[Chunk], config: Config, spaces: Spaces) -> Iterator[Choice]:
-    rewards, vectors = [], []
-    for game in map(unpack, chunks):
-        rewards.append(game.rewards[:, 0])
-        if config.network.fitted and spaces.vector_parts:
-            vectors.append(game.observations[VECTOR][game.stack - 1 :, 0])
-    if are_sparse(rewards):
-        yield Choice("The demonstrations' rewards are sparse", ALGORITHMS[config.algo.name].if_sparse)
+def _choices(chunks: list[Chunk], resolved: Resolved) -> Iterator[Choice]:
+    config, spaces, given = resolved.config, resolved.blueprint.spaces, resolved.given
+    algorithm = ALGORITHMS[config.algo.name]
+    games = [_Game.of(unpack(chunk)) for chunk in chunks]
+    if are_sparse([game.rewards for game in games]):
+        yield Choice("The demonstrations' rewards are sparse", algorithm.if_sparse)
+    goal_is_open = algorithm.if_goal and not any(name.startswith("algo.goal") for name in given)
+    if goal_is_open and (goal := _goal_rule(games, spaces)):
+        finding = f"The task pays for coming within {goal.radius:.3g} of its goal, so hindsight applies"
+        yield Choice(finding, {"algo.goal": goal} | algorithm.if_goal)
     # Another run's policy reads its inputs as it always has.
-    if not vectors or config.network.weights:
+    if not config.network.fitted or not spaces.vector_parts or config.network.weights:
         return
+    vectors = [game.vectors for game in games]
     if codes := grid_codes(np.concatenate(vectors), grid_columns(spaces)):
         yield Choice("The observation is a grid of codes", {"network.codes": codes, "expert.sparsity": _GRID_SPARSITY})
-    elif pairs := meeting_pairs(vectors):
+    elif pairs := meeting_pairs(vectors, [game.actions for game in games]):
         finding = f"{len(pairs)} pairs of the observation's numbers meet in every demonstration"
         yield Choice(finding, {"network.differences": pairs})
+
+
+def _goal_rule(games: list[_Game], spaces: Spaces) -> Goal | None:
+    """The rule that explains every reward and ending by the distance to the goal, if there is one."""
+    if not (columns := goal_columns(spaces)):
+        return None
+    rewards = np.concatenate([game.rewards for game in games])
+    terminated = np.concatenate([game.terminated for game in games])
+    successors = np.concatenate([game.vectors[1:] for game in games])
+    distances = np.linalg.norm(successors[:, columns[0]] - successors[:, columns[1]], axis=1)
+    reached = rewards == rewards.max()
+    if len(np.unique(rewards)) != 2 or distances[reached].max() >= distances[~reached].min():
+        return None
+    if terminated[reached].any() != (ends := terminated[reached].all()):
+        return None
+    radius = (distances[reached].max() + distances[~reached].min()) / 2
+    return Goal(radius=float(radius), reward=float(rewards.max()), otherwise=float(rewards.min()), ends=bool(ends))
 
 
 def are_sparse(episodes: list[np.ndarray]) -> bool:
@@ -87,24 +119,3 @@ def grid_codes(vectors: np.ndarray, columns: np.ndarray) -> list[list[int]]:
     if all(np.isin(values, np.arange(_MOST_CODES)).all() for values in channels):
         return [values.astype(int).tolist() for values in channels]
     return []
-
-
-def meeting_pairs(episodes: list[np.ndarray]) -> list[tuple[int, int]]:
-    """Pairs of columns that start independently and later agree, up to an offset that all episodes share.
-
-    So do a hand's and an object's coordinates, or an object's and its goal's. Episodes are compared at equal shares of
-    their lengths.
-    """
-    if len(episodes) < _FEWEST_EPISODES or episodes[0].shape[1] > _WIDEST:
-        return []
-    aligned = [episode[np.linspace(0, len(episode) - 1, _PHASES).round().astype(int)] for episode in episodes]
-    phases = np.stack(aligned, axis=1).astype(np.float64)
-    phases -= phases.mean(axis=1, keepdims=True)
-    covariances = phases.swapaxes(1, 2) @ phases
-    variances = np.einsum("tii->ti", covariances)
-    apart = variances[:, :, None] + variances[:, None]
-    together = apart - 2 * covariances
-    # Against `apart` too, or any two numbers that each end at a fixed value would meet.
-    ratios = np.sqrt((together.clip(min=0) + 1e-9) / (np.minimum(apart, together[0]).clip(min=0) + 1e-9)).min(axis=0)
-    pairs = [(first, second) for first, second in np.argwhere(ratios < _MEETING).tolist() if first < second]
-    return sorted(sorted(pairs, key=lambda pair: ratios[pair])[:_MOST_DIFFERENCES])

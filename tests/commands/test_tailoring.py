@@ -6,14 +6,16 @@ import pytest
 
 import mentee
 from mentee import MenteeError
-from mentee.demos.tailoring import are_sparse, meeting_pairs
+from mentee.demos.pairs import meeting_pairs
+from mentee.demos.tailoring import are_sparse
 from mentee.run_folder import RunFolder
 from tests.commands.demos import resolved, saved
 from tests.commands.exported import Exported
 from tests.commands.runs import resume, state, train
-from tests.learning.teachers import carry, demonstrate, find_the_mark
+from tests.learning.teachers import carry, carry_to_the_goal, demonstrate, find_the_mark
 
 CARRY, GRID = "tests.learning.envs:Carry-v0", "tests.learning.envs:MarkedGrid-v0"
+GOAL = "tests.learning.envs:GoalCarry-v0"
 BRIEFLY = {"actors.count": 0, "stop.steps": 1, "expert.cloning": 20}
 
 
@@ -52,7 +54,40 @@ def test_numbers_that_meet_are_paired_and_no_others(seed):
         # The last three: a copy, something else that ends at 0, and a constant.
         columns = reaching, goal, other, homing, homing, other * (1 - share) ** 2 * rng.normal(), 1
         episodes.append(np.column_stack(np.broadcast_arrays(*columns)))
-    assert meeting_pairs(episodes) == [(0, 1)]
+    assert meeting_pairs(episodes, []) == [(0, 1)]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_one_episode_pairs_the_hand_with_what_it_comes_near(seed):
+    rng = np.random.default_rng(seed)
+    actions = rng.normal(0.5, 1, (40, 3))
+    hand = 100 + np.cumsum([np.zeros(3), *actions], axis=0)
+    # Something far away, the hand, padding, and a thing that the hand passes.
+    episode = np.hstack(np.broadcast_arrays(rng.normal(900, 1, 3), hand, np.zeros(3), hand[20] + rng.normal(size=3)))
+    assert meeting_pairs([episode], [actions]) == [(3, 9), (4, 10), (5, 11)]
+    assert meeting_pairs([episode], [rng.normal(size=(40, 3))]) == []
+    assert meeting_pairs([episode], [rng.integers(3, size=40)]) == []
+
+
+@pytest.mark.parametrize("ends", [False, True])
+def test_a_goal_tasks_rule_is_read_from_its_demonstrations(ends):
+    demos = {"expert.demos": demonstrate(GOAL, carry_to_the_goal, 20, ends=ends), "env.kwargs.ends": ends}
+    run = mentee.train(GOAL, demos, BRIEFLY, run_dir="run", quiet=True)
+    mentee.resume(run, "stop.steps=400", quiet=True)
+    goal = RunFolder(run).read_config()["algo"]["goal"]
+    assert goal == {"radius": pytest.approx(0.08, abs=0.01), "reward": 0, "otherwise": -1, "ends": ends}
+
+
+@pytest.mark.parametrize(("sparse", "settings"), [(False, {}), (True, {"algo.goal": None})])
+def test_there_is_no_hindsight_for_another_rule_or_against_the_users_word(sparse, settings):
+    demos = {"expert.demos": demonstrate(GOAL, carry_to_the_goal, 5, sparse=sparse), "env.kwargs.sparse": sparse}
+    algo = RunFolder(mentee.train(GOAL, demos, BRIEFLY, settings, run_dir="run", quiet=True)).read_config()["algo"]
+    assert (algo["goal"], algo["updates_per_step"]) == (None, 0.125)
+
+
+def test_a_goal_is_refused_for_a_task_that_shows_none():
+    with pytest.raises(MenteeError, match="needs observations with an achieved_goal"):
+        train("Pendulum-v1", "td3", "algo.goal.radius=0.1")
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from mentee.core.rollout import Rollout
 from mentee.core.spaces import VECTOR
 from mentee.learner.release import ExpertRelease
 from mentee.learner.warm_start import WarmStart, policy_held
@@ -77,6 +78,19 @@ def test_cloning_leaves_the_policy_its_noise(name):
     deviations = getattr(distribution, "gaussian", distribution).log_std.exp()
     torch.testing.assert_close(deviations, torch.full((9, 2), 0.4))
     assert all(map(torch.isfinite, losses))
+
+
+@pytest.mark.parametrize(("terminates", "values"), [(True, [2.71, 1.9, 1]), (False, [10, 10, 10])])
+def test_the_values_start_at_the_demonstrations_own(terminates, values):
+    # The last state is the first again, so a game that ran out of time would have gone on for ever.
+    frames, ending = {VECTOR: np.eye(3, dtype=np.float32)[[0, 1, 2, 0]]}, np.array([False, False, terminates])
+    game = Rollout.of_game(frames, 1, np.zeros((3, 2), np.float32), np.ones(3), ending)
+    sections = {"expert.release": True, "expert.cloning": 800, "expert.cloning_rate": 0.05, "expert.batch": 32}
+    ppo = build("ppo", SPACES, sections, expert=game, teacher=3)
+    start = WarmStart(ppo)
+    for done in range(800):
+        start.update(done)
+    assert ppo.values({VECTOR: torch.eye(3)[:, None]}).tolist() == pytest.approx(values, rel=0.02)
 
 
 def test_the_demonstrations_share_of_a_batch_falls_with_the_pull():

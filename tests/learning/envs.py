@@ -151,6 +151,31 @@ class SavingCarry(Carry):
         self._state[: self._kept] = state["numbers"]
 
 
+class GoalCarry(gymnasium.Wrapper):
+    """With Gymnasium-Robotics' observations, and a reward of -1 until the thing is at its goal."""
+
+    _POINT = Box(-np.inf, np.inf, (2,))
+
+    def __init__(self, ends=False, sparse=True):
+        super().__init__(Carry())
+        self._ends, self._sparse = ends, sparse
+        whole = Box(-np.inf, np.inf, (3,))
+        self.observation_space = Dict(observation=whole, achieved_goal=self._POINT, desired_goal=self._POINT)
+
+    def reset(self, *, seed=None, options=None):
+        return self._parts(self.env.reset(seed=seed)[0]), {}
+
+    def step(self, action):
+        state = self.env.step(action)[0]
+        distance = float(np.linalg.norm(state[2:4] - state[4:6]))
+        there = distance < 0.08
+        reward = there - 1.0 if self._sparse else -distance
+        return self._parts(state), reward, there and self._ends, False, {"is_success": there}
+
+    def _parts(self, state):
+        return {"observation": state[[0, 1, 6]], "achieved_goal": state[2:4], "desired_goal": state[4:6]}
+
+
 class MarkedGrid(gymnasium.Env):
     """A grid of codes, of which one column is marked. Naming it pays."""
 
@@ -169,4 +194,5 @@ class MarkedGrid(gymnasium.Env):
 
 gymnasium.register("Carry-v0", Carry, max_episode_steps=60)
 gymnasium.register("SavingCarry-v0", SavingCarry, max_episode_steps=60)
+gymnasium.register("GoalCarry-v0", lambda **kwargs: GoalCarry(**kwargs), max_episode_steps=60)
 gymnasium.register("MarkedGrid-v0", MarkedGrid)

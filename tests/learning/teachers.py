@@ -28,6 +28,11 @@ def carry(observation):
     return np.clip(10 * ((goal if observation[6] else thing) - hand), -1, 1)
 
 
+def carry_to_the_goal(parts):
+    hand, held = np.split(parts["observation"], [2])
+    return carry(np.concatenate([hand, parts["achieved_goal"], parts["desired_goal"], held]))
+
+
 def find_the_mark(observation):
     return int(observation[0, :, 0].argmax())
 
@@ -37,5 +42,5 @@ def steer_timidly(observation):
 
 
 def balance_by_the_angle(observation):
-    """It never looks at the cart, and so runs off the track."""
-    return int(observation[2] + 0.02 * observation[3] > 0)
+    """It holds the pole at a slant, and so runs off the track."""
+    return int(observation[2] + 0.3 * observation[3] > 0.03)

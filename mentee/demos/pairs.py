@@ -1,0 +1,67 @@
+"""Finds the numbers of an observation whose differences matter: a hand's and an object's, or an object's and a goal's."""
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+Pairs = list[tuple[int, int]]
+
+_WIDEST, _MOST_PAIRS = 512, 32
+# With fewer, numbers would agree by chance.
+_FEWEST_TO_COMPARE = 4
+_PHASES = 21
+# Two numbers meet if their difference varies between episodes by less than this share of what it did at the start.
+_MEETING = 0.25
+# The least mean cosine between a point's steps and the actions that move it.
+_STEERED = 0.5
+
+
+def meeting_pairs(episodes: list[np.ndarray], actions: list[np.ndarray]) -> Pairs:
+    """Each episode is [steps + 1, width], and its actions are [steps, ...]."""
+    if episodes[0].shape[1] > _WIDEST:
+        return []
+    found = _agreeing(episodes) if len(episodes) >= _FEWEST_TO_COMPARE else _near_the_hand(episodes, actions)
+    return sorted(found[:_MOST_PAIRS])
+
+
+def _agreeing(episodes: list[np.ndarray]) -> Pairs:
+    """Columns that start independently and later agree, up to an offset that all episodes share. Best first.
+
+    Episodes are compared at equal shares of their lengths.
+    """
+    aligned = [episode[np.linspace(0, len(episode) - 1, _PHASES).round().astype(int)] for episode in episodes]
+    phases = np.stack(aligned, axis=1).astype(np.float64)
+    phases -= phases.mean(axis=1, keepdims=True)
+    covariances = phases.swapaxes(1, 2) @ phases
+    variances = np.einsum("tii->ti", covariances)
+    apart = variances[:, :, None] + variances[:, None]
+    together = apart - 2 * covariances
+    # Against `apart` too, or any two numbers that each end at a fixed value would meet.
+    ratios = np.sqrt((together.clip(min=0) + 1e-9) / (np.minimum(apart, together[0]).clip(min=0) + 1e-9)).min(axis=0)
+    pairs = [(first, second) for first, second in np.argwhere(ratios < _MEETING).tolist() if first < second]
+    return sorted(pairs, key=lambda pair: ratios[pair])
+
+
+def _near_the_hand(episodes: list[np.ndarray], actions: list[np.ndarray]) -> Pairs:
+    """The coordinates of the hand against those of each point that it comes near. Nearest first.
+
+    A point is two or three neighbouring columns. The hand is the one that moves as the first actions say.
+    """
+    moves = np.concatenate(actions)
+    if moves.dtype.kind != "f" or not 2 <= (size := min(moves.shape[1], 3)) <= episodes[0].shape[1]:
+        return []
+    points = sliding_window_view(np.concatenate(episodes), size, axis=1)
+    steps = sliding_window_view(np.concatenate([np.diff(episode, axis=0) for episode in episodes]), size, axis=1)
+    cosines = (_unit(steps) * _unit(moves[:, None, :size])).sum(axis=0).mean(axis=1)
+    if cosines[hand := int(cosines.argmax())] < _STEERED:
+        return []
+    distances = np.linalg.norm(points - points[:, hand, None], axis=2).min(axis=0)
+    distances[~points.any(axis=0).all(axis=1)] = np.inf  # a column of zeros is padding
+    reach, near = np.linalg.norm(np.ptp(points[:, hand], axis=0)), [hand]
+    for point in distances.argsort(kind="stable").tolist():
+        if distances[point] < reach and all(abs(point - other) >= size for other in near):
+            near.append(point)
+    return [(hand + axis, point + axis) for point in near[1:] for axis in range(size)]
+
+
+def _unit(series: np.ndarray) -> np.ndarray:
+    return series / (np.linalg.norm(series, axis=0) + 1e-12)
