@@ -248,6 +248,8 @@ class ExpertSettings(Section):
     """In that cloning, the weight of a group lasso on the first dense layer, which drops inputs that it can spare."""
     augment: bool = False
     """Imitate with images shifted by a few pixels and, given `network.fitted`, with noise on vectors."""
+    points: list[list[Whole]] = []
+    """Where the vector has the hand that the first actions move, and then other points. Imitation adds corrections."""
     noise: Positive = 0.3
     """With `release`: the deviation of continuous actions after cloning, as a share of half of their range."""
     hold: Whole = 0

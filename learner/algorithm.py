@@ -19,6 +19,7 @@ from mentee.core.rollout import Rollout
 from mentee.core.settings import AlgorithmSettings, Config
 from mentee.core.spaces import VECTOR, Arrays, Kind, Spaces
 from mentee.learner.augmentation import shift_images
+from mentee.learner.corrections import corrected, corrections_objection
 from mentee.learner.governor import Governor
 from mentee.learner.losses import action_errors, policy_gradient_loss
 from mentee.learner.optimisers import Optimiser
@@ -94,7 +95,7 @@ class Algorithm(nn.Module, Generic[SettingsT]):
             return "it has no state values for expert.advantage=critic; use simple or reward"
         if any(config.values_of("expert", "smoothing")) and not spaces.discrete:
             return "expert.smoothing needs discrete actions; set it to 0"
-        if objection := features_objection(spaces, config.network):
+        if objection := features_objection(spaces, config.network) or corrections_objection(config, spaces):
             return objection
         if spaces.memory and not cls.remembers:
             return "it does not learn from sequences, which network.memory needs"
@@ -166,10 +167,17 @@ class Algorithm(nn.Module, Generic[SettingsT]):
         return upload(self.spaces.actions.noise(self.rng, *leading), self.device)
 
     def draw_examples(self) -> Examples | None:
-        expert, settings = self.context.expert, self.expert_settings
-        if not expert or not settings.weight or self.pull < _LEAST_PULL:
+        settings = self.expert_settings
+        if not self.context.expert or not settings.weight or self.pull < _LEAST_PULL:
             return None
-        return self.augmented(expert.examples(settings.batch, settings.length))
+        return self.augmented(self.demonstrated(settings.batch))
+
+    def demonstrated(self, count: int) -> Examples:
+        expert, settings = self.context.expert, self.expert_settings
+        assert expert
+        if settings.points:
+            return corrected(expert.windows(count, 1), settings.points, self.rng)
+        return expert.examples(count, settings.length)
 
     def augmented(self, examples: Examples) -> Examples:
         if not self.expert_settings.augment:

@@ -32,11 +32,13 @@ class WarmStart:
     def update(self, done: int) -> Stats:
         left = 1 - done / self._settings.cloning
         self._optimiser.scale_rate(left)
-        examples = self._expert.examples(self._settings.batch, self._settings.length)
+        examples = self._algorithm.demonstrated(self._settings.batch)
         stats = self._graphed_step(self._algorithm.augmented(examples))
         if self._value_optimiser and done % 2:
             self._value_optimiser.scale_rate(left)
-            minimise(self._value_loss(self._expert.windows(self._settings.batch, _VALUE_HORIZON)), self._value_optimiser)
+            minimise(
+                self._value_loss(self._expert.windows(self._settings.batch, _VALUE_HORIZON)), self._value_optimiser
+            )
         if done + 1 == self._settings.cloning:
             if self._settings.release and not self._algorithm.spaces.discrete:
                 self._algorithm.policy.set_deviation(self._settings.noise)

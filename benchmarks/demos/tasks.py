@@ -90,7 +90,7 @@ def _half_trained(env_id: str, score: float, steps: int) -> Task:
 _DENSE = (
     Task("Heating", "dense", "examples.heating:Heating-v0", teachers.heating, 10, (200_000,)),
     _half_trained("CartPole-v1", 200, 40_000),
-    _half_trained("LunarLander-v3", 50, 300_000),
+    _half_trained("LunarLander-v3", 50, 1_000_000),
     _half_trained("Hopper-v5", 700, 300_000),
 )
 TASKS = (

@@ -45,8 +45,7 @@ SettingsT = TypeVar("SettingsT", bound=PathSettings)
 class PathConsistency(OffPolicy[SettingsT]):
     """The update of PCL and Trust-PCL, which differ in their paths and in `soft_terms`."""
 
-    # Until the values fit, all that they get wrong is blamed on the policy. So they learn first, and faster.
-    with_demos = {None: {"expert.weight": 1, "expert.hold": 8000}}
+    with_demos = {None: {"expert.weight": 0.1}}
     remembers = True
 
     def __init__(self, context: Context) -> None:
@@ -114,9 +113,10 @@ class PCL(PathConsistency[PCLSettings]):
         },
         "pixels": {"algo.steps": 32, "algo.batch": 16, "algo.updates_per_step": 1 / 64, "algo.rate": 3e-4},
     }
+    # Until the values fit, all that they get wrong is blamed on the policy. So they learn faster.
     with_demos = {
         None: PathConsistency.with_demos[None]
-        | {"algo.updates_per_step": 1 / 16, "algo.rate": 2e-4, "algo.value_ratio": 10},
+        | {"algo.updates_per_step": 1 / 16, "algo.rate": 5e-4, "algo.value_ratio": 4},
         "pixels": {"algo.updates_per_step": 1 / 64, "algo.rate": 3e-4, "algo.value_ratio": 1},
     }
 

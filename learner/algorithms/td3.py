@@ -193,11 +193,11 @@ class TD3(OffPolicy[TD3Settings]):
         """The demonstrations' share is what is left of their pull, and the agent's good episodes fill the rest."""
         expert, count = self.context.expert, self.expert_settings.batch
         if not len(self._good.steps):
-            return self.augmented((expert or self.replay).examples(count))
+            return self.augmented(self.demonstrated(count) if expert else self.replay.examples(count))
         from_expert = round(count * self.pull) if expert else 0
         examples = self.replay.examples_at(self.rng.choice(self._good.steps, count - from_expert))
-        if expert and from_expert:
-            examples = map_tensors(lambda *parts: torch.cat(parts), examples, expert.examples(from_expert))
+        if from_expert:
+            examples = map_tensors(lambda *parts: torch.cat(parts), examples, self.demonstrated(from_expert))
         return self.augmented(examples)
 
     def _actions(self, states: Inputs) -> Tensor:

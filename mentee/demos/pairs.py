@@ -3,31 +3,25 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-Pairs = list[tuple[int, int]]
-
-_WIDEST, _MOST_PAIRS = 512, 32
-# With fewer, numbers would agree by chance.
-_FEWEST_TO_COMPARE = 4
+_WIDEST, _MOST_PAIRS, _MOST_POINTS = 512, 32, 10
+# With fewer episodes, numbers would agree by chance.
+FEWEST_TO_COMPARE = 4
 _PHASES = 21
 # Two numbers meet if their difference varies between episodes by less than this share of what it did at the start.
 _MEETING = 0.25
 # The least mean cosine between a point's steps and the actions that move it.
 _STEERED = 0.5
+# A point is another's copy if it always stays within this share of the hand's reach.
+_COPY = 0.15
 
 
-def meeting_pairs(episodes: list[np.ndarray], actions: list[np.ndarray]) -> Pairs:
-    """Each episode is [steps + 1, width], and its actions are [steps, ...]."""
+def meeting_pairs(episodes: list[np.ndarray]) -> list[tuple[int, int]]:
+    """Columns that start independently and later agree, up to an offset that all episodes share.
+
+    Each episode is [steps + 1, width]. They are compared at equal shares of their lengths.
+    """
     if episodes[0].shape[1] > _WIDEST:
         return []
-    found = _agreeing(episodes) if len(episodes) >= _FEWEST_TO_COMPARE else _near_the_hand(episodes, actions)
-    return sorted(found[:_MOST_PAIRS])
-
-
-def _agreeing(episodes: list[np.ndarray]) -> Pairs:
-    """Columns that start independently and later agree, up to an offset that all episodes share. Best first.
-
-    Episodes are compared at equal shares of their lengths.
-    """
     aligned = [episode[np.linspace(0, len(episode) - 1, _PHASES).round().astype(int)] for episode in episodes]
     phases = np.stack(aligned, axis=1).astype(np.float64)
     phases -= phases.mean(axis=1, keepdims=True)
@@ -38,16 +32,16 @@ def _agreeing(episodes: list[np.ndarray]) -> Pairs:
     # Against `apart` too, or any two numbers that each end at a fixed value would meet.
     ratios = np.sqrt((together.clip(min=0) + 1e-9) / (np.minimum(apart, together[0]).clip(min=0) + 1e-9)).min(axis=0)
     pairs = [(first, second) for first, second in np.argwhere(ratios < _MEETING).tolist() if first < second]
-    return sorted(pairs, key=lambda pair: ratios[pair])
+    return sorted(sorted(pairs, key=lambda pair: ratios[pair])[:_MOST_PAIRS])
 
 
-def _near_the_hand(episodes: list[np.ndarray], actions: list[np.ndarray]) -> Pairs:
-    """The coordinates of the hand against those of each point that it comes near. Nearest first.
+def hand_and_points(episodes: list[np.ndarray], actions: list[np.ndarray]) -> list[list[int]]:
+    """The columns of the hand, and then of each point that it comes near, if there is any.
 
     A point is two or three neighbouring columns. The hand is the one that moves as the first actions say.
     """
     moves = np.concatenate(actions)
-    if moves.dtype.kind != "f" or not 2 <= (size := min(moves.shape[1], 3)) <= episodes[0].shape[1]:
+    if not 2 <= (size := min(moves.shape[1], 3)) <= episodes[0].shape[1]:
         return []
     points = sliding_window_view(np.concatenate(episodes), size, axis=1)
     steps = sliding_window_view(np.concatenate([np.diff(episode, axis=0) for episode in episodes]), size, axis=1)
@@ -60,7 +54,20 @@ def _near_the_hand(episodes: list[np.ndarray], actions: list[np.ndarray]) -> Pai
     for point in distances.argsort(kind="stable").tolist():
         if distances[point] < reach and all(abs(point - other) >= size for other in near):
             near.append(point)
-    return [(hand + axis, point + axis) for point in near[1:] for axis in range(size)]
+    return [list(range(point, point + size)) for point in near[:_MOST_POINTS]] if len(near) > 1 else []
+
+
+def hand_pairs(episodes: list[np.ndarray], points: list[list[int]]) -> list[tuple[int, int]]:
+    """The hand's columns against each other point's.
+
+    A point's copy from a step ago is left out. It shows the last action, which a clone would learn to repeat.
+    """
+    places, (hand, *others) = np.concatenate(episodes), points
+    near, distinct = _COPY * np.linalg.norm(np.ptp(places[:, hand], axis=0)), [hand]
+    for point in sorted(others):
+        if all(np.linalg.norm(places[:, point] - places[:, other], axis=1).max() > near for other in distinct):
+            distinct.append(point)
+    return [pair for point in distinct[1:] for pair in zip(hand, point, strict=True)]
 
 
 def _unit(series: np.ndarray) -> np.ndarray:

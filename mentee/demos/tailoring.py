@@ -12,13 +12,16 @@ from mentee.core.features import grid_columns
 from mentee.core.rollout import Rollout
 from mentee.core.spaces import VECTOR, Spaces
 from mentee.demos.loading import Demonstrations
-from mentee.demos.pairs import meeting_pairs
+from mentee.demos.pairs import FEWEST_TO_COMPARE, hand_and_points, hand_pairs, meeting_pairs
 from mentee.learner.algorithms import ALGORITHMS
+from mentee.learner.corrections import takes_corrections
 from mentee.learner.hindsight import Goal, goal_columns
 from mentee.replay.chunks import Chunk, unpack
 
 # What is read of a large set.
 _MOST_STEPS = 50_000
+# Where no reward guides it, a policy must keep trying what its teacher never did.
+_SPARSE_SMOOTHING = 0.05
 _MOST_CODES = 16
 # Most of a grid's many inputs have no bearing on the next action.
 _GRID_SPARSITY = 0.01
@@ -57,7 +60,8 @@ def tailor(resolved: Resolved, demonstrations: Demonstrations) -> tuple[Resolved
         if chosen := {name: value for name, value in settings.items() if name not in resolved.given}:
             resolved = with_choices(resolved, chosen)
             named = (
-                name if isinstance(value, list | Goal) else f"{name}={json.dumps(value)}" for name, value in chosen.items()
+                name if isinstance(value, list | Goal) else f"{name}={json.dumps(value)}"
+                for name, value in chosen.items()
             )
             sentences.append(f"{finding}. Chose {', '.join(named)}.")
     return resolved, sentences
@@ -68,7 +72,8 @@ def _choices(chunks: list[Chunk], resolved: Resolved) -> Iterator[Choice]:
     algorithm = ALGORITHMS[config.algo.name]
     games = [_Game.of(unpack(chunk)) for chunk in chunks]
     if are_sparse([game.rewards for game in games]):
-        yield Choice("The demonstrations' rewards are sparse", algorithm.if_sparse)
+        exploring = {"expert.smoothing": _SPARSE_SMOOTHING} if spaces.discrete and algorithm.releases else {}
+        yield Choice("The demonstrations' rewards are sparse", algorithm.if_sparse | exploring)
     goal_is_open = algorithm.if_goal and not any(name.startswith("algo.goal") for name in given)
     if goal_is_open and (goal := _goal_rule(games, spaces)):
         finding = f"The task pays for coming within {goal.radius:.3g} of its goal, so hindsight applies"
@@ -79,9 +84,13 @@ def _choices(chunks: list[Chunk], resolved: Resolved) -> Iterator[Choice]:
     vectors = [game.vectors for game in games]
     if codes := grid_codes(np.concatenate(vectors), grid_columns(spaces)):
         yield Choice("The observation is a grid of codes", {"network.codes": codes, "expert.sparsity": _GRID_SPARSITY})
-    elif pairs := meeting_pairs(vectors, [game.actions for game in games]):
-        finding = f"{len(pairs)} pairs of the observation's numbers meet in every demonstration"
-        yield Choice(finding, {"network.differences": pairs})
+    elif len(games) >= FEWEST_TO_COMPARE:
+        if pairs := meeting_pairs(vectors):
+            finding = f"{len(pairs)} pairs of the observation's numbers meet in every demonstration"
+            yield Choice(finding, {"network.differences": pairs})
+    elif takes_corrections(config, spaces) and (points := hand_and_points(vectors, [game.actions for game in games])):
+        finding = f"The actions move the observation's numbers {points[0][0]} to {points[0][-1]} as a hand"
+        yield Choice(finding, {"network.differences": hand_pairs(vectors, points), "expert.points": points})
 
 
 def _goal_rule(games: list[_Game], spaces: Spaces) -> Goal | None:

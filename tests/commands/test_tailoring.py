@@ -6,7 +6,7 @@ import pytest
 
 import mentee
 from mentee import MenteeError
-from mentee.demos.pairs import meeting_pairs
+from mentee.demos.pairs import hand_and_points, hand_pairs, meeting_pairs
 from mentee.demos.tailoring import are_sparse
 from mentee.run_folder import RunFolder
 from tests.commands.demos import resolved, saved
@@ -54,19 +54,20 @@ def test_numbers_that_meet_are_paired_and_no_others(seed):
         # The last three: a copy, something else that ends at 0, and a constant.
         columns = reaching, goal, other, homing, homing, other * (1 - share) ** 2 * rng.normal(), 1
         episodes.append(np.column_stack(np.broadcast_arrays(*columns)))
-    assert meeting_pairs(episodes, []) == [(0, 1)]
+    assert meeting_pairs(episodes) == [(0, 1)]
 
 
 @pytest.mark.parametrize("seed", range(10))
 def test_one_episode_pairs_the_hand_with_what_it_comes_near(seed):
     rng = np.random.default_rng(seed)
-    actions = rng.normal(0.5, 1, (40, 3))
-    hand = 100 + np.cumsum([np.zeros(3), *actions], axis=0)
-    # Something far away, the hand, padding, and a thing that the hand passes.
-    episode = np.hstack(np.broadcast_arrays(rng.normal(900, 1, 3), hand, np.zeros(3), hand[20] + rng.normal(size=3)))
-    assert meeting_pairs([episode], [actions]) == [(3, 9), (4, 10), (5, 11)]
-    assert meeting_pairs([episode], [rng.normal(size=(40, 3))]) == []
-    assert meeting_pairs([episode], [rng.integers(3, size=40)]) == []
+    actions = rng.normal(1, 1, (40, 3))
+    hand = [100, 200, 300] + np.cumsum([np.zeros(3), *actions], axis=0)
+    far, padding, passed = rng.normal(900, 1, 3), np.zeros(3), hand[20] + rng.normal(size=3)
+    episode = np.hstack(np.broadcast_arrays(far, hand, padding, passed, padding, hand[[0, *range(40)]]))
+    points = hand_and_points([episode], [actions])
+    assert points == [[3, 4, 5], [15, 16, 17], [9, 10, 11]]
+    assert hand_pairs([episode], points) == [(3, 9), (4, 10), (5, 11)]
+    assert hand_and_points([episode], [rng.normal(size=(40, 3))]) == []
 
 
 @pytest.mark.parametrize("ends", [False, True])
@@ -157,6 +158,7 @@ def test_a_run_may_gain_and_lose_its_demonstrations_when_it_resumes(record):
         ({"network.differences": [[0, 1]]}, "need network.fitted"),
         ({"network.differences": [[0, 4]], "network.fitted": True}, "has 4 numbers"),
         ({"network.codes": [[0]], "network.fitted": True}, "for each channel"),
+        ({"expert.points": [[0, 1], [2, 3]]}, "needs continuous actions"),
     ],
 )
 def test_features_that_do_not_fit_are_refused(settings, cause):

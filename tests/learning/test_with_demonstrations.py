@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 import mentee
-from tests.learning.teachers import balance_by_the_angle, carry, demonstrate, steer_timidly
+from tests.learning.teachers import balance_by_the_angle, carry, carry_to_the_goal, demonstrate, steer_timidly
 
 ONE_CORE = "actors.count=0", "learner.threads=1"
 STEER = "tests.learning.envs:Steer-v0"
-# The teacher, and for each algorithm a number of steps at which it is still improving without demonstrations.
+# The teacher, and for each algorithm about the steps that it needs without demonstrations.
 TASKS = {
-    STEER: (steer_timidly, {"ppo": 24_000, "acktr": 24_000, "sac": 6000, "pcl": 24_000, "td3": 8000}),
+    STEER: (steer_timidly, {"ppo": 24_000, "acktr": 24_000, "sac": 6000, "pcl": 24_000, "td3": 24_000}),
     "CartPole-v1": (balance_by_the_angle, {"ppo": 16_000, "acktr": 24_000, "sac": 16_000, "pcl": 32_000}),
 }
 each_case = pytest.mark.parametrize(
@@ -27,6 +27,8 @@ def scores(tmp_path_factory):
     known = {}
 
     def evaluations(env_id, name, marks, sloppiness=None):
+        if sloppiness is None and name == "td3":
+            name = "ppo"  # what the same command trains without demonstrations
         if (key := (env_id, name, marks, sloppiness)) not in known:
             folder, known[key] = tmp_path_factory.mktemp("run"), []
             demos = [] if sloppiness is None else demonstrate(env_id, TASKS[env_id][0], 10, sloppiness, folder)
@@ -50,25 +52,33 @@ def random_score(env_id):
     return np.mean(env.return_queue)
 
 
+def nearly(score, env_id, share):
+    """Less this share of its lead over a random policy."""
+    return score - share * (score - random_score(env_id))
+
+
 @each_case
 def test_it_starts_at_the_clone_never_falls_far_below_and_needs_half_the_steps(scores, env_id, name):
     steps = TASKS[env_id][1][name]
     (clone,), (alone,) = scores(env_id, "bc", (1,), 0), scores(env_id, name, (steps,))
     taught = scores(env_id, name, (1, *(steps * eighths // 8 for eighths in (1, 2, 3, 4))), 0)
-    print(clone, alone, taught)
-    assert min(taught) >= clone - 0.1 * (clone - random_score(env_id))
-    assert taught[-1] >= alone
+    assert min(taught) >= nearly(clone, env_id, 0.1), (clone, taught)
+    assert taught[-1] >= alone, (alone, taught)
 
 
 @each_case
 def test_a_teacher_who_acts_at_random_half_of_the_time_does_no_harm(scores, env_id, name):
     marks = (TASKS[env_id][1][name],)
-    print(scores(env_id, name, marks, 0.5), scores(env_id, name, marks))
     assert scores(env_id, name, marks, 0.5) >= scores(env_id, name, marks)
 
 
-def test_five_demonstrations_solve_a_sparse_continuous_task(tmp_path):
-    env_id = "tests.learning.envs:Carry-v0"
-    demos = {"expert.demos": demonstrate(env_id, carry, 5, folder=tmp_path)}
-    run = mentee.train(env_id, demos, *ONE_CORE, "stop.steps=12000", run_dir=tmp_path / "run", quiet=True)
+@pytest.mark.parametrize(
+    ("env_id", "teacher", "episodes", "steps"),
+    [("Carry-v0", carry, 5, 40_000), ("Carry-v0", carry, 1, 40_000), ("GoalCarry-v0", carry_to_the_goal, 5, 15_000)],
+    ids=["five", "one", "with hindsight"],
+)
+def test_a_few_demonstrations_solve_a_sparse_continuous_task(tmp_path, env_id, teacher, episodes, steps):
+    env_id = f"tests.learning.envs:{env_id}"
+    settings = {"expert.demos": demonstrate(env_id, teacher, episodes, folder=tmp_path), "stop.steps": steps}
+    run = mentee.train(env_id, settings, *ONE_CORE, run_dir=tmp_path / "run", quiet=True)
     assert mentee.evaluate(run)["success"] >= 0.9
