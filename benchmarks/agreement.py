@@ -51,7 +51,10 @@ TASKS = [
     ("PongNoFrameskip-v4", "float32", SMALL_PIXELS),
     ("PongNoFrameskip-v4", "bfloat16", SMALL_PIXELS),
 ]
+# What stands in for the tasks that TD3 cannot train.
+CONTINUOUS = {"CartPole-v1": "MountainCarContinuous-v0", "PongNoFrameskip-v4": "benchmarks.demos.envs:Courier"}
 COMMON = "env.count=4 env.max_steps=20 algo.steps=16 expert.demos=given expert.weight=0.5 expert.batch=16"
+COMMON += " expert.release=false"
 
 
 def make_algorithm(config: Config, blueprint: Blueprint, device: torch.device) -> Algorithm[Any]:
@@ -96,7 +99,8 @@ def disagreement(env_id: str, settings: str, precision: str, device: torch.devic
 def rows(device: torch.device) -> Iterator[tuple[str, list[float]]]:
     for variant, own in VARIANTS.items():
         settings = f"{COMMON} algo.name={variant} {own}"
-        yield variant, [disagreement(env, f"{settings} {extra}", precision, device) for env, precision, extra in TASKS]
+        tasks = [(CONTINUOUS.get(env, env) if variant == "td3" else env, *rest) for env, *rest in TASKS]
+        yield variant, [disagreement(env, f"{settings} {extra}", precision, device) for env, precision, extra in tasks]
 
 
 def main() -> int:

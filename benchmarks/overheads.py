@@ -33,9 +33,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         demos = write_pong_frames(Path(scratch, "demos.npz"), 2000)
         short = 4 * BATCH, 28 * BATCH
+        expert_term = f"expert.demos={demos} expert.batch={EXPERT_BATCH} expert.release=false"
         variants = {
             "A2C": ("algo.name=a2c", *short),
-            "A2C with demonstrations": (f"algo.name=a2c expert.demos={demos} expert.batch={EXPERT_BATCH}", *short),
+            "A2C with demonstrations": (f"algo.name=a2c {expert_term}", *short),
             "ACKTR": ("algo.name=acktr", WARM_UP, STOP),
         }
         turns = [{name: rate_and_update_seconds(*variant) for name, variant in variants.items()} for _ in range(runs)]

@@ -1,4 +1,4 @@
-"""How learning depends on the demonstrations, on `expert.weight` and on γ: `python -m benchmarks.study FOLDER`.
+"""How the fixed expert term depends on the demonstrations, its weight and γ: `python -m benchmarks.study FOLDER`.
 
 Two sweeps of PPO on MountainCar, which go on where they were if the folder exists.
 """
@@ -18,6 +18,7 @@ from mentee.reporting import statistics
 from mentee.reporting.groups import grouped, read_runs
 
 ENV, STEPS, SEEDS = "MountainCar-v0", 80_000, [0, 1, 2, 3, 4]
+FIXED = {"stop.steps": STEPS, "expert.release": False}
 # By name: how many games, and the share of their actions that are random.
 DEMONSTRATIONS = {"1-clean": (1, 0), "8-clean": (8, 0), "1-sloppy": (1, 0.5), "8-sloppy": (8, 0.5)}
 
@@ -52,7 +53,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as home:
         os.environ.update(offline_ray_variables(Path(home)))
         for name, grid in grids.items():
-            sweep = mentee.sweep(ENV, {"stop.steps": STEPS}, grid=grid | {"seed": SEEDS}, run_dir=name, quiet=True)
+            sweep = mentee.sweep(ENV, FIXED, grid=grid | {"seed": SEEDS}, run_dir=name, quiet=True)
             for group in grouped(read_runs([sweep])):
                 middle, low, high = statistics.final(group.runs, "score")
                 print(f"{group.label.replace(f'{folder}/', '')}: {middle:.0f} ({low:.0f} to {high:.0f})", flush=True)

@@ -39,7 +39,8 @@ class Paths(NamedTuple):
 
 class GoodEpisodes(NamedTuple):
     steps: np.ndarray  # for `examples_at` and `windows_at`, until more experience is added
-    failure_rate: float  # of the recent episodes
+    failure_rate: float = 1  # of the recent episodes
+    setback: float = 0  # of their mean return from its recent peak, as a share of the way from the worst to the best
 
 
 class Replay(Protocol):

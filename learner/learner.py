@@ -81,12 +81,12 @@ class Learner:
 
     def _train_on_one_batch(self) -> Harvest:
         algorithm, started = self.algorithm, perf_counter()
+        self._follow_schedules()
         weights = Weights(algorithm.version, self._finite_copy(algorithm.policy))
         copied = perf_counter()
         harvest = self._source.take(weights)
         taken = perf_counter()
         self._half_learnt = True
-        self._follow_schedules()
         self.progress.absorb(harvest, self._stop.window)
         for rollout in harvest.rollouts:
             algorithm.shape_rewards.observe(rollout)

@@ -113,6 +113,9 @@ def _with_defaults(given: Tree, description: Description) -> Resolved:
         defaults["expert.cloning"] = 0
     elif taught:
         defaults["network.fitted"] = bool(spaces.vector_parts) and asked.network.normalise and not asked.network.is_own
+    if taught and not max(asked.values_of("expert", "weight")):
+        # Whoever turns the expert term off wants no imitation.
+        defaults |= {"expert.cloning": 0, "expert.hold": 0}
     if all(getattr(asked.stop, limit) is None for limit in LIMITS):
         defaults["stop.steps"] = 10_000_000 if spaces.images else 1_000_000
         defaults["stop.score"] = solved_score

@@ -9,7 +9,7 @@ from mentee.core.rollout import Rollout
 
 NO_STEP = -1
 _UNIFORM_SHARE = 0.1
-_GOOD_SHARE, _RECENT_EPISODES = 0.1, 40
+_GOOD_SHARE, _RECENT_EPISODES, _PEAK_EPISODES = 0.1, 40, 400
 
 
 @dataclass
@@ -83,7 +83,7 @@ class EpisodeIndex:
         """As `Replay.good_episodes`."""
         chosen = [np.empty(0, np.int64)]
         if not self.episodes:
-            return GoodEpisodes(chosen[0], failure_rate=1)
+            return GoodEpisodes(chosen[0])
         worst, best = self.returns.min(), np.fmax(self.returns.max(), teacher)
         got_somewhere = (self.returns > worst + _GOOD_SHARE * (best - worst)) | (best == worst == teacher)
         good = got_somewhere & (self.returns >= np.quantile(self.returns[-_RECENT_EPISODES:], quantile))
@@ -92,7 +92,9 @@ class EpisodeIndex:
                 break
             chosen.append(self.episodes[index])
             steps -= len(chosen[-1])
-        return GoodEpisodes(np.concatenate(chosen), 1 - float(got_somewhere[-_RECENT_EPISODES:].mean()))
+        means = np.convolve(self.returns[-_PEAK_EPISODES:], np.full(_RECENT_EPISODES, 1 / _RECENT_EPISODES), "valid")
+        setback = (means.max() - means[-1]) / ((best - worst) or 1) if len(self.returns) > _RECENT_EPISODES else 0
+        return GoodEpisodes(np.concatenate(chosen), 1 - float(got_somewhere[-_RECENT_EPISODES:].mean()), float(setback))
 
     def _keep(self, finished: list[tuple[np.ndarray, float]], oldest: int) -> None:
         if finished:

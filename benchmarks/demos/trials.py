@@ -13,7 +13,7 @@ import numpy as np
 import mentee
 from benchmarks.demos.tasks import FOLDER, TASKS, Task
 from mentee.actors.registry import make_env
-from mentee.config import SOLVED_SHARE
+from mentee.config import LIMITS, SOLVED_SHARE
 from mentee.core.files import whole_lines
 from mentee.core.settings import EnvSettings
 
@@ -102,6 +102,8 @@ def _train_and_evaluate(trial: Trial, folder: Path) -> Outcome:
         else:
             points.append(points[-1]._replace(mark=mark))
             continue
+        if summary["reason"] not in LIMITS:
+            raise RuntimeError(f"{trial} was interrupted.")
         result = mentee.evaluate(folder, episodes=EPISODES)
         success = result.get("success", float(np.mean(np.array(result["scores"]) > 0)))
         points.append(Point(mark, summary["steps"], summary["seconds"], result["mean"], success))

@@ -27,6 +27,7 @@ from mentee.learner.optimisers import Adam, follow, minimise, trainable
 
 # The stride grows from this share of its size, over so many updates.
 _FIRST_STRIDE, _MATURE_UPDATES = 0.25, 3000
+_GREATEST_SETBACK = 0.2
 
 
 class TD3Settings(OffPolicySettings):
@@ -56,7 +57,7 @@ class TD3Settings(OffPolicySettings):
     """The part of the agent's own rows in each batch that comes from those episodes."""
     goal: Goal | None = None
     """For hindsight: `radius`, `reward`, `otherwise` and `ends`. By default the rule that the demonstrations show."""
-    hindsight: Adjustable[Fraction] = 0.67
+    hindsight: Adjustable[Fraction] = 0.8
     """Given a `goal`: the part of the agent's other rows in each batch that get a goal which they later reached."""
 
     def shape_noise(self, noise: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -108,8 +109,16 @@ class TD3(OffPolicy[TD3Settings]):
         # The higher scores are then those of the easier starts.
         "algo.good_quantile": 0,
     }
-    # Every step then has something to teach, so more updates pay.
-    if_goal = {"algo.updates_per_step": 0.5}
+    # Every step then has something to teach, so the critics get more updates and more trust.
+    if_goal = if_sparse | {
+        "algo.updates_per_step": 0.5,
+        "algo.batch": 256,
+        "algo.gamma": 0.95,
+        "algo.horizon": 2,
+        "algo.noise": 0.1,
+        "algo.stride": 0.2,
+        "algo.good_share": 0.1,
+    }
     has_values = False
 
     @classmethod
@@ -132,7 +141,7 @@ class TD3(OffPolicy[TD3Settings]):
         self._averaging = trainable(self.policy.parameters()), self.policy_optimiser.weights
         self._graphed_critic_update = self.graphed(self.update_critics)
         self._graphed_policy_update = self.graphed(self.update_policy)
-        self._good = GoodEpisodes(np.empty(0, np.int64), failure_rate=1)
+        self._good = GoodEpisodes(np.empty(0, np.int64))
         self._goal_columns = goal_columns(self.spaces)
         self.settle()
 
@@ -141,9 +150,13 @@ class TD3(OffPolicy[TD3Settings]):
         follow(*self._following, rate=1)
         follow(self._averaging[1], self._averaging[0], rate=1)
 
+    def adjust(self, section: str, name: str, value: float) -> None:
+        super().adjust(section, name, value)
+        self.policy.set_deviation(self.settings.noise)
+
     def learn(self, rollouts: list[Rollout], steps: int) -> Stats:
         settings = self.settings
-        self.policy.set_deviation(settings.noise)  # a schedule or a resume may have changed it
+        self.policy.set_deviation(settings.noise)  # a resume may have changed it
         self._good = self.replay.good_episodes(settings.good_steps, self.context.teacher, settings.good_quantile)
         return super().learn(rollouts, steps)
 
@@ -158,7 +171,14 @@ class TD3(OffPolicy[TD3Settings]):
 
     @property
     def stride(self) -> float:
-        """Young critics are trusted less. Mature ones are trusted more while imitation keeps failing."""
+        """Young critics are trusted less, and mature ones more while imitation keeps failing.
+
+        If the score falls they may have misled it, so imitation is left to bring it back.
+        """
+        return self._usual_stride * max(0, 1 - self._good.setback / _GREATEST_SETBACK)
+
+    @property
+    def _usual_stride(self) -> float:
         settings, age = self.settings, self.updates / _MATURE_UPDATES
         if age < 1:
             return settings.stride * (_FIRST_STRIDE + (1 - _FIRST_STRIDE) * age)

@@ -1,4 +1,4 @@
-"""Finds the numbers of an observation whose differences matter: a hand's and an object's, or an object's and a goal's."""
+"""Finds the numbers of an observation whose differences matter, such as a hand's and an object's coordinates."""
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view

@@ -71,13 +71,13 @@ def _choices(chunks: list[Chunk], resolved: Resolved) -> Iterator[Choice]:
     config, spaces, given = resolved.config, resolved.blueprint.spaces, resolved.given
     algorithm = ALGORITHMS[config.algo.name]
     games = [_Game.of(unpack(chunk)) for chunk in chunks]
-    if are_sparse([game.rewards for game in games]):
-        exploring = {"expert.smoothing": _SPARSE_SMOOTHING} if spaces.discrete and algorithm.releases else {}
-        yield Choice("The demonstrations' rewards are sparse", algorithm.if_sparse | exploring)
     goal_is_open = algorithm.if_goal and not any(name.startswith("algo.goal") for name in given)
     if goal_is_open and (goal := _goal_rule(games, spaces)):
         finding = f"The task pays for coming within {goal.radius:.3g} of its goal, so hindsight applies"
         yield Choice(finding, {"algo.goal": goal} | algorithm.if_goal)
+    elif are_sparse([game.rewards for game in games]):
+        exploring = {"expert.smoothing": _SPARSE_SMOOTHING} if spaces.discrete and algorithm.releases else {}
+        yield Choice("The demonstrations' rewards are sparse", algorithm.if_sparse | exploring)
     # Another run's policy reads its inputs as it always has.
     if not config.network.fitted or not spaces.vector_parts or config.network.weights:
         return

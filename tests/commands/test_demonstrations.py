@@ -234,7 +234,7 @@ def test_a_log_written_by_hand_needs_no_defaults_and_replays_its_very_actions(re
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 3}, "newer Mentee"),
+        ({"version": 4}, "newer Mentee"),
         ({"games": []}, "games: .*at least 1"),
         ({"games": [{"seed": 0, "score": 5, "actions": [0]}]}, "replays to 1, not to its recorded score of 5"),
         ({"games": [{"seed": 0, "score": 1, "actions": [2]}]}, "it has action 2"),
@@ -278,7 +278,7 @@ def test_what_needs_rewards_refuses_demonstrations_without_them(plain, record):
     with pytest.raises(MenteeError, match=r"has no rewards; set expert\.advantage=simple"):
         games("CartPole-v1", path, "expert.advantage=critic")
     with pytest.raises(MenteeError, match=r"set expert\.share=0"):
-        games("CartPole-v1", path, "algo.name=sac")
+        games("CartPole-v1", path, "algo.name=sac", "expert.release=false")
     with pytest.raises(MenteeError, match="negative returns"):
         games("Pendulum-v1", saved(record("Pendulum-v1", episodes=1)), "expert.advantage=reward")
 

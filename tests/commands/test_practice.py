@@ -134,9 +134,8 @@ def test_the_governor_moves_the_weight_only_outside_its_band_and_within_bounds()
 
 @pytest.mark.parametrize(("band", "rises"), [([0, 0.01], False), ([0.99, 1], True)])
 def test_the_adapted_weight_is_reported_and_survives_a_resume(record, band, rises):
-    run = train(
-        "CartPole-v1", "ppo", {"expert.demos": saved(record("CartPole-v1")), "expert.accuracy": band}, batches=3
-    )
+    settings = {"expert.demos": saved(record("CartPole-v1")), "expert.accuracy": band, "expert.weight": 1}
+    run = train("CartPole-v1", "ppo", settings, batches=3)
     first, second = run.summary["expert_weight"], rows(resume(run, batches=4))[-1]["expert_weight"]
     assert second > first > 1 if rises else second < first < 1
 

@@ -33,7 +33,7 @@ def closed_port():
         ("CartPole-v1 gamma=0.9", "Did you mean algo.gamma?"),
         ("CartPole-v1 actor.count=1", "Did you mean actors.count?"),
         ("CartPole-v1 algo.learning_rate=0.1", "Did you mean algo.rate?"),
-        ("CartPole-v1 stop.after=3", "stop has steps, seconds, score, window."),
+        ("CartPole-v1 stop.after=3", "stop has steps, seconds, score, success, window."),
         ("CartPole-v1 algo.kl_clip=1", "algo.kl_clip is a setting of acktr, not of ppo."),
         ("CartPole-v1 algo.name=akctr", "Did you mean acktr?"),
         ("CartPole-v1 algo=ppo", "as in algo.name=ppo"),

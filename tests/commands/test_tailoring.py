@@ -61,7 +61,7 @@ def test_numbers_that_meet_are_paired_and_no_others(seed):
 def test_one_episode_pairs_the_hand_with_what_it_comes_near(seed):
     rng = np.random.default_rng(seed)
     actions = rng.normal(1, 1, (40, 3))
-    hand = [100, 200, 300] + np.cumsum([np.zeros(3), *actions], axis=0)
+    hand = np.array([100, 200, 300]) + np.cumsum([np.zeros(3), *actions], axis=0)
     far, padding, passed = rng.normal(900, 1, 3), np.zeros(3), hand[20] + rng.normal(size=3)
     episode = np.hstack(np.broadcast_arrays(far, hand, padding, passed, padding, hand[[0, *range(40)]]))
     points = hand_and_points([episode], [actions])
