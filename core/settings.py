@@ -254,6 +254,8 @@ class ExpertSettings(Section):
     """With `release`: the deviation of continuous actions after cloning, as a share of half of their range."""
     hold: Whole = 0
     """Steps for which the cloned policy stays as it is, while the values learn what it is worth."""
+    ramp: Whole = 0
+    """Steps after those, over which the share that the policy keeps of each update rises from 0 to 1."""
     starts: Annotated[float, Field(ge=0, lt=1)] = 0
     """The part of the environments that practise from states of action logs. Their games are not scored."""
     stretch: Count = 96

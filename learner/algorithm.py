@@ -176,7 +176,9 @@ class Algorithm(nn.Module, Generic[SettingsT]):
         expert, settings = self.context.expert, self.expert_settings
         assert expert
         if settings.points:
-            return corrected(expert.windows(count, 1), settings.points, self.rng)
+            lengths = expert.latest_episodes(100)[1]
+            length = lengths.mean() if len(lengths) else math.inf
+            return corrected(expert.windows(count, 1), settings.points, length, self.rng)
         return expert.examples(count, settings.length)
 
     def augmented(self, examples: Examples) -> Examples:

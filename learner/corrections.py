@@ -15,8 +15,10 @@ from mentee.core.spaces import VECTOR, Spaces
 
 # The usual offset is one step of the hand at full speed, and this share of the distance to its target.
 _OFFSET_SHARE = 0.3
-# In such steps: the time in which an offset is undone, and how far things that do not matter are moved.
-_RETURN_STEPS, _SCATTER = 12, 12
+# An offset is undone in this share of an episode's steps, or in so many if that is less.
+_RETURN_SHARE, _SLOWEST_RETURN = 1 / 6, 12
+# How far things that do not matter are moved, in steps at full speed.
+_SCATTER = 12
 # A point is carried if it strays from the hand by less than this share of the hand's own move.
 _CARRIED = 0.8
 # A point this much further away than the target counts as the target too, as its copy from a step ago does.
@@ -39,19 +41,19 @@ def corrections_objection(config: Config, spaces: Spaces) -> str | None:
     return None
 
 
-def corrected(steps: Paths, points: list[list[int]], rng: np.random.Generator) -> Examples:
+def corrected(steps: Paths, points: list[list[int]], episode_length: float, rng: np.random.Generator) -> Examples:
     """`steps` are paths of one step. `points` has the hand's columns, and then each other point's."""
     columns = upload(np.array(points), steps.actions.device)
     before, after = steps.states[VECTOR][:, :, -1, columns]  # [B, points, axes]
     count, _, axes = before.shape
-    moves, actions = after - before, steps.actions[0].clone()
-    speed = _lengths(moves[:, 0]).sum() / _lengths(actions[:, :axes]).sum().clamp(min=1e-6)
+    actions, return_steps = steps.actions[0].clone(), np.clip(_RETURN_SHARE * episode_length, 1, _SLOWEST_RETURN)
+    speed = _lengths((after - before)[:, 0]).sum() / _lengths(actions[:, :axes]).sum().clamp(min=1e-6)
 
     def noise(*shape: int) -> Tensor:
         return upload(rng.standard_normal(shape, np.float32), before.device)
 
-    carried = _lengths(moves - moves[:, :1]) <= _CARRIED * _lengths(moves[:, :1])
-    distances = _lengths(before - before[:, :1]).masked_fill(carried, torch.inf)
+    distances = free_distances(before, after)
+    carried = distances.isinf()
     to_target = distances.amin(1, keepdim=True).nan_to_num(posinf=0)
     offsets = noise(count, 1, axes) * noise(count, 1, 1).abs() * (speed + _OFFSET_SHARE * to_target)
     bystanders = ~carried & (distances > _AS_NEAR * to_target)
@@ -59,8 +61,15 @@ def corrected(steps: Paths, points: list[list[int]], rng: np.random.Generator) -
     scatter = _SCATTER * speed * (bystanders * noise(*before.shape) + noise(count, 1, axes))
     vectors = steps.states[VECTOR][0].clone()
     vectors[:, :, columns] += (carried * offsets + scatter)[:, None]
-    actions[:, :axes] = (actions[:, :axes] - offsets[:, 0] / (_RETURN_STEPS * speed).clamp(min=1e-9)).clamp(-1, 1)
+    actions[:, :axes] = (actions[:, :axes] - offsets[:, 0] / (return_steps * speed).clamp(min=1e-9)).clamp(-1, 1)
     return Examples({VECTOR: vectors}, actions, torch.zeros_like(steps.rewards[0]))
+
+
+def free_distances(before: Tensor, after: Tensor) -> Tensor:
+    """[B, points, 1]: from the hand to each point before a step. It is infinite for the hand and what that carries."""
+    moves = after - before
+    carried = _lengths(moves - moves[:, :1]) <= _CARRIED * _lengths(moves[:, :1])
+    return _lengths(before - before[:, :1]).masked_fill(carried, torch.inf)
 
 
 def _lengths(vectors: Tensor) -> Tensor:

@@ -62,10 +62,15 @@ class WarmStart:
 
 @contextmanager
 def policy_held(algorithm: Algorithm[Any], steps: int) -> Iterator[None]:
-    """Within `expert.hold`, undo what an update does to the policy. Untrained values would only lead it astray."""
-    algorithm.holding = steps <= algorithm.expert_settings.hold
-    named = algorithm.policy.named_parameters() if algorithm.holding else ()
+    """Undo what an update does to the policy within `expert.hold`, and a falling part of it within `expert.ramp`.
+
+    Young values point beyond what they have seen, and the first failures that correct them come a whole episode later.
+    """
+    settings = algorithm.expert_settings
+    algorithm.holding = steps <= settings.hold
+    share = 0 if algorithm.holding else (steps - settings.hold) / max(settings.ramp, 1)
+    named = algorithm.policy.named_parameters() if share < 1 else ()
     kept = [(weight, weight.detach().clone()) for name, weight in named if not name.startswith("value_head")]
     yield
     for weight, before in kept:
-        weight.data.copy_(before)
+        weight.data.copy_(before.lerp(weight, share) if share else before)

@@ -106,16 +106,17 @@ def _suits_td3(given: Tree, description: Description) -> bool:
 
 def _with_defaults(given: Tree, description: Description) -> Resolved:
     (env, spaces, solved_score), asked = description, validate(given)
-    taught = bool(asked.expert.demos) and asked.expert.release
+    # Whoever turns the expert term off wants no imitation.
+    imitates = any(asked.values_of("expert", "weight")) or "release" in asked.expert.model_fields_set
+    taught = bool(asked.expert.demos) and asked.expert.release and imitates
     defaults = defaults_for(ALGORITHMS[asked.algo.name], spaces.kinds, taught) | _for_small_images(spaces)
+    if not imitates:
+        defaults["expert.release"] = False
     if taught and asked.network.weights:
         # The other run's policy is the start, and reads its inputs as it always has.
         defaults["expert.cloning"] = 0
     elif taught:
         defaults["network.fitted"] = bool(spaces.vector_parts) and asked.network.normalise and not asked.network.is_own
-    if taught and not max(asked.values_of("expert", "weight")):
-        # Whoever turns the expert term off wants no imitation.
-        defaults |= {"expert.cloning": 0, "expert.hold": 0}
     if all(getattr(asked.stop, limit) is None for limit in LIMITS):
         defaults["stop.steps"] = 10_000_000 if spaces.images else 1_000_000
         defaults["stop.score"] = solved_score

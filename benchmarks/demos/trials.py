@@ -24,20 +24,24 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "default": {},
     "alone": {"expert.demos": []},
     "cloning": {"algo.name": "bc"},
-    "no-differences": {"network.differences": []},
+    "no-differences": {"network.differences": [], "expert.points": []},
     "no-cloning-first": {"expert.cloning": 0, "expert.hold": 0},
     "no-critics": {"algo.stride": 0, "algo.stuck_stride": 0},
     "no-own-episodes": {"algo.good_steps": 0},
     "no-augmentation": {"expert.augment": False},
     "gaussian-noise": {"algo.noise": 0.15, "algo.noise_spread": 0},
     "with-starts": {"expert.starts": 0.25},
+    "no-corrections": {"expert.points": []},
+    "no-hindsight": {"algo.goal": None},
     "no-codes": {"network.codes": [], "expert.sparsity": 0},
     "fixed-term": {"expert.release": False},
 }
-_ARMS = [("meta-world", "pick-place"), ("meta-world", "basketball")]
+_ARMS = [("meta-world", "peg-insert-side"), ("meta-world", "soccer")]
 # The tasks on which each part of the method is tried, up to their first mark.
 ABLATED = dict.fromkeys(list(VARIANTS)[3:], _ARMS) | {
     "no-augmentation": [*_ARMS, ("pixels", "Courier")],
+    "no-corrections": [("one-demo", "pick-place")],
+    "no-hindsight": [("fetch", "FetchPush")],
     "no-codes": [("babyai", "KeyCorridorS3R3")],
     "fixed-term": [("dense", "Heating")],
 }

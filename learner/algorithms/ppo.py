@@ -65,9 +65,13 @@ class PPO(Algorithm[PPOSettings]):
             "algo.entropy_weight": 0.01,
         },
     }
-    with_demos = {None: {"expert.weight": 0.1}, "discrete": {"algo.rate": 1e-3}, "pixels": {"algo.rate": 5e-4}}
+    with_demos = {
+        None: {"expert.weight": 0.1},
+        "discrete": {"algo.rate": 1e-3, "expert.ramp": 20_000},
+        "pixels": {"algo.rate": 5e-4},
+    }
     # Most batches of the usual size would hold no reward, and their standardised noise would undo the cloning.
-    if_sparse = {"algo.steps": 128, "algo.rate": 1e-3, "algo.standardise": False, "expert.hold": 6000}
+    if_sparse = {"algo.steps": 128, "algo.rate": 1e-3, "algo.standardise": False, "expert.hold": 6000, "expert.ramp": 0}
     remembers = True
     kl_weight: Tensor
 

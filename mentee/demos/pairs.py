@@ -1,7 +1,10 @@
 """Finds the numbers of an observation whose differences matter, such as a hand's and an object's coordinates."""
 
 import numpy as np
+import torch
 from numpy.lib.stride_tricks import sliding_window_view
+
+from mentee.learner.corrections import free_distances
 
 _WIDEST, _MOST_PAIRS, _MOST_POINTS = 512, 32, 10
 # With fewer episodes, numbers would agree by chance.
@@ -13,6 +16,8 @@ _MEETING = 0.25
 _STEERED = 0.5
 # A point is another's copy if it always stays within this share of the hand's reach.
 _COPY = 0.15
+# The least mean cosine between a hand's steps and the way to its target.
+_STRAIGHT = 0.8
 
 
 def meeting_pairs(episodes: list[np.ndarray]) -> list[tuple[int, int]]:
@@ -49,7 +54,7 @@ def hand_and_points(episodes: list[np.ndarray], actions: list[np.ndarray]) -> li
     if cosines[hand := int(cosines.argmax())] < _STEERED:
         return []
     distances = np.linalg.norm(points - points[:, hand, None], axis=2).min(axis=0)
-    distances[~points.any(axis=0).all(axis=1)] = np.inf  # a column of zeros is padding
+    distances[np.abs(points).max(axis=0).min(axis=1) == 0] = np.inf  # a column of zeros is padding
     reach, near = np.linalg.norm(np.ptp(points[:, hand], axis=0)), [hand]
     for point in distances.argsort(kind="stable").tolist():
         if distances[point] < reach and all(abs(point - other) >= size for other in near):
@@ -68,6 +73,18 @@ def hand_pairs(episodes: list[np.ndarray], points: list[list[int]]) -> list[tupl
         if all(np.linalg.norm(places[:, point] - places[:, other], axis=1).max() > near for other in distinct):
             distinct.append(point)
     return [pair for point in distinct[1:] for pair in zip(hand, point, strict=True)]
+
+
+def heads_straight(episodes: list[np.ndarray], points: list[list[int]]) -> bool:
+    """Whether the hand moves towards the nearest point that it does not carry, as corrections say that it should."""
+    before, after = (
+        torch.tensor(np.concatenate([episode[part][:, points] for episode in episodes]))
+        for part in (np.s_[:-1], np.s_[1:])
+    )
+    targets = before.take_along_dim(free_distances(before, after).argmin(1, keepdim=True), dim=1)
+    hands, moves = before[:, 0], (after - before)[:, 0]
+    cosines = torch.cosine_similarity(targets[:, 0] - hands, moves)
+    return bool(cosines.mean() >= _STRAIGHT)
 
 
 def _unit(series: np.ndarray) -> np.ndarray:

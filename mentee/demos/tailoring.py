@@ -12,7 +12,7 @@ from mentee.core.features import grid_columns
 from mentee.core.rollout import Rollout
 from mentee.core.spaces import VECTOR, Spaces
 from mentee.demos.loading import Demonstrations
-from mentee.demos.pairs import FEWEST_TO_COMPARE, hand_and_points, hand_pairs, meeting_pairs
+from mentee.demos.pairs import FEWEST_TO_COMPARE, hand_and_points, hand_pairs, heads_straight, meeting_pairs
 from mentee.learner.algorithms import ALGORITHMS
 from mentee.learner.corrections import takes_corrections
 from mentee.learner.hindsight import Goal, goal_columns
@@ -84,13 +84,16 @@ def _choices(chunks: list[Chunk], resolved: Resolved) -> Iterator[Choice]:
     vectors = [game.vectors for game in games]
     if codes := grid_codes(np.concatenate(vectors), grid_columns(spaces)):
         yield Choice("The observation is a grid of codes", {"network.codes": codes, "expert.sparsity": _GRID_SPARSITY})
-    elif len(games) >= FEWEST_TO_COMPARE:
-        if pairs := meeting_pairs(vectors):
-            finding = f"{len(pairs)} pairs of the observation's numbers meet in every demonstration"
-            yield Choice(finding, {"network.differences": pairs})
-    elif takes_corrections(config, spaces) and (points := hand_and_points(vectors, [game.actions for game in games])):
+        return
+    few = len(games) < FEWEST_TO_COMPARE
+    points = hand_and_points(vectors, [game.actions for game in games]) if takes_corrections(config, spaces) else []
+    # Enough demonstrations teach a roundabout way better than corrections do.
+    if points and (few or heads_straight(vectors, points)):
         finding = f"The actions move the observation's numbers {points[0][0]} to {points[0][-1]} as a hand"
         yield Choice(finding, {"network.differences": hand_pairs(vectors, points), "expert.points": points})
+    elif not few and (pairs := meeting_pairs(vectors)):
+        finding = f"{len(pairs)} pairs of the observation's numbers meet in every demonstration"
+        yield Choice(finding, {"network.differences": pairs})
 
 
 def _goal_rule(games: list[_Game], spaces: Spaces) -> Goal | None:

@@ -70,6 +70,18 @@ def test_one_episode_pairs_the_hand_with_what_it_comes_near(seed):
     assert hand_and_points([episode], [rng.normal(size=(40, 3))]) == []
 
 
+def test_a_hand_that_takes_a_roundabout_way_gets_no_corrections_from_many_demonstrations():
+    def swerving(observation):
+        straight = carry(observation)
+        return np.clip(0.5 * straight + 0.6 * straight[::-1] * [1, -1], -1, 1)
+
+    for episodes, corrected in ((3, True), (8, False)):
+        demos = {"expert.demos": demonstrate(CARRY, swerving, episodes)}
+        config = RunFolder(mentee.train(CARRY, demos, BRIEFLY, run_dir=str(episodes), quiet=True)).read_config()
+        assert bool(config["expert"]["points"]) == corrected
+        assert config["network"]["differences"]
+
+
 @pytest.mark.parametrize("ends", [False, True])
 def test_a_goal_tasks_rule_is_read_from_its_demonstrations(ends):
     demos = {"expert.demos": demonstrate(GOAL, carry_to_the_goal, 20, ends=ends), "env.kwargs.ends": ends}
@@ -112,8 +124,8 @@ def test_a_run_says_what_it_chose_and_keeps_it(capsys):
     said, config = capsys.readouterr().out, RunFolder(run).read_config()
     assert "Training td3" in said
     assert "rewards are sparse. Chose algo.gamma=0.98, algo.stride=" in said
-    assert "Chose network.differences." in said
-    assert {(0, 2), (1, 3), (2, 4), (3, 5)} <= set(map(tuple, config["network"]["differences"]))
+    assert "numbers 0 to 1 as a hand. Chose network.differences, expert.points." in said
+    assert list(map(list, config["network"]["differences"])) == [[0, 2], [1, 3], [0, 4], [1, 5]]
     assert config["algo"]["noise"] == 0.2
 
     scale = state(run)["policy.features.scale"]

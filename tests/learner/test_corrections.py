@@ -19,7 +19,7 @@ def examples():
     states = torch.stack([before, after])[:, None, None].expand(2, COUNT, 1, -1)
     ones = torch.ones(1, COUNT)
     steps = Paths({VECTOR: states}, torch.tensor(ACTION).expand(1, COUNT, -1), ones, ones, 0 * ones)
-    examples = corrected(steps, POINTS, np.random.default_rng(0))
+    examples = corrected(steps, POINTS, 72, np.random.default_rng(0))
     return (examples.states[VECTOR][:, 0] - before).numpy(), examples.actions.numpy()
 
 

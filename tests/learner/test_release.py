@@ -111,3 +111,12 @@ def test_a_held_policy_stays_as_it_is_while_its_values_learn(steps, moves):
         ppo.learn([random_rollout(SPACES)], steps)
     assert (not torch.equal(ppo.policy.head.weight, policy)) == moves
     assert not torch.equal(ppo.critic.head.weight, critic)
+
+
+@pytest.mark.parametrize(("steps", "share"), [(150, 0.25), (300, 1), (900, 1)])
+def test_after_the_hold_it_keeps_a_rising_share_of_each_update(steps, share):
+    ppo = released("ppo", hold=100, ramp=200)
+    before = ppo.policy.head.weight.clone()
+    with policy_held(ppo, steps):
+        ppo.policy.head.weight.data += 1
+    torch.testing.assert_close(ppo.policy.head.weight, before + share)

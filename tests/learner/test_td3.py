@@ -76,6 +76,15 @@ def test_its_stride_grows_with_the_critics_age_and_while_it_is_stuck(updates, sc
     assert td3.stride == pytest.approx(stride)
 
 
+@pytest.mark.parametrize(("failures", "share"), [(0, 1), (4, 0.5), (8, 0), (12, 0)])
+def test_its_stride_shrinks_after_a_setback(failures, share):
+    td3 = build("td3", SPACES, teacher=1, stride=0.2, warm_up=10**6)
+    add_episodes(td3.replay, [0] * 10 + [1] * 50 + [0] * failures)
+    td3.learn([], 0)
+    td3.updates = 9000
+    assert td3.stride == pytest.approx(0.2 * share, abs=1e-9)
+
+
 def test_its_noise_is_held_and_has_heavy_tails():
     rng = np.random.default_rng(0)
     noise = TD3Settings(name="td3").shape_noise(rng.standard_normal((40_002, 2), np.float32), rng)
