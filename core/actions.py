@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
+from pydantic import ValidationInfo, field_validator
 
 from mentee.core.errors import MenteeError
 from mentee.core.settings import Section
@@ -92,6 +93,12 @@ class ContinuousActions(Section):
     low: tuple[float, ...]
     high: tuple[float, ...]
     dtype: Literal["float16", "float32", "float64"] = "float32"
+
+    @field_validator("low", "high", mode="before")
+    @classmethod
+    def _null_is_no_bound(cls, bounds: Any, field: ValidationInfo) -> Any:
+        """JSON has no infinity, so a checkpoint holds null in its place."""
+        return [(-math.inf if field.field_name == "low" else math.inf) if bound is None else bound for bound in bounds]
 
     @property
     def width(self) -> int:

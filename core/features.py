@@ -47,13 +47,19 @@ class Features(nn.Module):
         least = min(_LEAST_DEVIATION, _LEAST_SHARE_OF_LARGEST * float(deviation.max())) or 1.0
         floors = torch.full_like(deviation, least)
         floors[vectors.shape[1] :] *= _FINER_FOR_DIFFERENCES
+        if len(moving := deviation[deviation > 0]):
+            # One that never moved, such as the goal of a single demonstration, is taken to be like the others.
+            deviation = deviation.where(deviation > 0, moving.median())
         self.mean.copy_(mean)
         self.scale.copy_(1 / deviation.maximum(floors))
         # A grid's codes are not quantities. They stay only so that one that no demonstration showed is still seen.
         self.scale[self.cells] = 1 / (1 + self.codes.max()) ** 2 if len(self.cells) else 1
 
     def forward(self, vectors: Tensor) -> Tensor:
-        features = ((self._with_differences(vectors) - self.mean) * self.scale).clamp(-10, 10)
+        standardised = (self._with_differences(vectors) - self.mean) * self.scale
+        # The agent may go far beyond the demonstrations. Such values are squeezed, and stay distinct.
+        near = standardised.clamp(-10, 10)
+        features = near + (standardised - near).asinh()
         if not len(self.cells):
             return features
         one_hots = (vectors.index_select(-1, self.cells) == self.codes).to(features.dtype)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mentee.core.actions import ContinuousActions
 from mentee.core.batches import Examples, Paths
 from mentee.core.devices import upload
 from mentee.core.settings import Config
@@ -26,14 +27,15 @@ _AS_NEAR = 1.2
 
 
 def takes_corrections(config: Config, spaces: Spaces) -> bool:
-    return not (spaces.discrete or spaces.images or spaces.memory) and config.expert.advantage == "simple"
+    bounded = isinstance(spaces.actions, ContinuousActions) and spaces.actions.bounded
+    return bounded and not (spaces.images or spaces.memory) and config.expert.advantage == "simple"
 
 
 def corrections_objection(config: Config, spaces: Spaces) -> str | None:
     if not (points := config.expert.points):
         return None
     if not takes_corrections(config, spaces):
-        return "expert.points needs continuous actions, expert.advantage=simple, and neither images nor memory"
+        return "expert.points needs bounded continuous actions, expert.advantage=simple, and neither images nor memory"
     if len(points) < 2 or len(set(map(len, points))) > 1 or not 0 < len(points[0]) <= spaces.actions.width:
         return "expert.points needs two or more lists of one length, which is at most the number of actions"
     if np.max(points) >= spaces.vector_width:

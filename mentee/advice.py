@@ -16,7 +16,8 @@ def advise(progress: Progress, config: Config, teacher: Teacher) -> str | None:
         return None
     lowest, highest = progress.score_range
     if lowest == highest and not progress.success and (teacher.score is None or highest < teacher.score or not highest):
-        return f"The agent has found no reward: every episode has scored {highest:,g}. {_way_to_reward(config)}"
+        remedy = _way_to_reward(config, teacher_did=teacher.score is not None and teacher.score > highest)
+        return f"The agent has found no reward: every episode has scored {highest:,g}. {remedy}"
     # Where no episode beats the teacher, or nearly all succeed, there may be nothing better to find.
     if teacher.score is None or highest <= teacher.score or (progress.success or 0) >= _SOLVED:
         return None
@@ -25,12 +26,13 @@ def advise(progress: Progress, config: Config, teacher: Teacher) -> str | None:
     return None
 
 
-def _way_to_reward(config: Config) -> str:
+def _way_to_reward(config: Config, teacher_did: bool) -> str:
     if not config.expert.demos:
         return "Give it a few demonstrations that do, in expert.demos."
+    more = "more demonstrations" if teacher_did else "demonstrations that succeed"
     if config.expert.starts:
-        return "Train for longer, or add demonstrations that succeed."
-    return "Add demonstrations that succeed, or practise from the states of action logs with expert.starts=0.5."
+        return f"Train for longer, or add {more}."
+    return f"Add {more}, or practise from the states of action logs with expert.starts=0.5."
 
 
 def _way_past_teacher(config: Config) -> str:

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -91,11 +90,17 @@ def with_choices(resolved: Resolved, choices: Tree) -> Resolved:
 
 def _default_algorithm(given_for: Callable[[str], Tree]) -> str:
     """As far as the settings decide it. One that only PPO has asks for PPO."""
-    with suppress(MenteeError):
-        expert = validate(given_for(DEMOS_ALGORITHM)).expert
-        if expert.demos and expert.release and not expert.model_fields_set & _EXPERT_TERM_SETTINGS:
-            return DEMOS_ALGORITHM
-    return DEFAULT_ALGORITHM
+    given = given_for(DEMOS_ALGORITHM)
+    td3, ppo = (ALGORITHMS[name].Settings.model_fields.keys() for name in (DEMOS_ALGORITHM, DEFAULT_ALGORITHM))
+    try:
+        expert = validate(given).expert
+    except MenteeError:
+        # Under PPO, the blame for another mistake would fall on a setting of TD3's.
+        if _section(given, "expert").get("demos") and _section(given, "algo").keys() & (td3 - ppo):
+            raise
+        return DEFAULT_ALGORITHM
+    suits = expert.demos and expert.release and not expert.model_fields_set & _EXPERT_TERM_SETTINGS
+    return DEMOS_ALGORITHM if suits else DEFAULT_ALGORITHM
 
 
 def _suits_td3(given: Tree, description: Description) -> bool:

@@ -11,14 +11,15 @@ from typing import Any, NamedTuple
 
 from mentee.callbacks import Callback, Stop
 from mentee.cluster.runtime import check_that_it_travels, on_a_cluster, private_ray
-from mentee.config import LIMITS, as_stored
+from mentee.config import LIMITS, Resolved, as_saved, as_stored
 from mentee.core.errors import MenteeError
 from mentee.core.messages import Row
 from mentee.core.settings import Config
+from mentee.demos.tailoring import open_to_choice
 from mentee.display import Display, describe_row
 from mentee.grid import Grid, points, split_grid
 from mentee.likeness import comparable, differing_keys
-from mentee.recipes import Override, Recipe
+from mentee.recipes import Override, Recipe, nest
 from mentee.run_folder import RunFolder
 from mentee.training import Result, configure, resume, train
 
@@ -48,9 +49,8 @@ def sweep(
     fixed, written = split_grid(overrides)
     # Runs side by side use the cores better than actors do, and a thread each leaves the others theirs.
     fixed = [{"actors.count": 0, "learner.threads": 1}, *fixed]
-    configs = {
-        name: configure(recipe, [*fixed, point]).config for name, point in points({**written, **(grid or {})}).items()
-    }
+    runs = {name: configure(recipe, [*fixed, point]) for name, point in points({**written, **(grid or {})}).items()}
+    configs = {name: run.config for name, run in runs.items()}
     if any(config.actors.count is None or (gpus and config.actors.count) for config in configs.values()):
         raise MenteeError("In a sweep actors.count must be a number and, with --gpus, 0.")
     folder, say = RunFolder.named_after(recipe, "sweep") if run_dir is None else RunFolder(run_dir), Display(quiet).say
@@ -59,7 +59,7 @@ def sweep(
     with ExitStack() as stack:
         if not folder.is_remote:
             stack.enter_context(folder.claimed(new=True))
-        outcomes = {name: row for name in configs if (row := _finished(RunFolder(locations[name]), configs[name]))}
+        outcomes = {name: row for name in configs if (row := _finished(RunFolder(locations[name]), runs[name]))}
         say(f"Sweeping {len(configs)} runs into {folder.location}, of which {len(outcomes)} have finished before.")
 
         def note(name: str, outcome: Row) -> None:
@@ -73,23 +73,28 @@ def sweep(
 
             check_that_it_travels(left.values())
             cpus = max((config.actors.count or 0) + (config.learner.threads or 1) for config in left.values())
-            jobs = {name: partial(_run_one, config, locations[name]) for name, config in left.items()}
+            jobs = {
+                name: partial(_run_one, configs[name], open_to_choice(runs[name]), locations[name]) for name in left
+            }
             run_trials(dict(jobs), Room(cpus, gpus, here=not folder.is_remote), parallel, note)
     if failed := [name for name, outcome in outcomes.items() if "error" in outcome]:
         raise MenteeError(
             f"{len(failed)} of {len(configs)} runs failed, such as {failed[0]}: {outcomes[failed[0]]['error']}"
         )
     done = [name for name in configs if outcomes.get(name, {}).get("reason") in LIMITS]
-    runs = {name: Result(RunFolder(locations[name]).location, outcomes[name]) for name in done}
-    return Sweep(folder.location, runs, [name for name in configs if name not in runs])
+    results = {name: Result(RunFolder(locations[name]).location, outcomes[name]) for name in done}
+    return Sweep(folder.location, results, [name for name in configs if name not in results])
 
 
-def _finished(folder: RunFolder, config: Config) -> Row | None:
+def _finished(folder: RunFolder, run: Resolved) -> Row | None:
     """Its summary, if an earlier sweep has taken it to these limits."""
     if not folder.holds_a_run():
         return None
-    saved, wanted = comparable(folder.read_config(), folder), comparable(as_stored(config), folder)
-    changed = differing_keys([saved, wanted])
+    config = run.config
+    saved, wanted = (comparable(as_stored(each), folder) for each in (as_saved(folder.read_config()), config))
+    # The run chose these for itself or, without demonstrations, had no use for them.
+    free = open_to_choice(run) if config.expert.demos else {"expert.release"}
+    changed = [key for key in differing_keys([saved, wanted]) if ".".join(key.split(".")[:2]) not in free]
     if "expert.demos" in changed:
         pairs = zip_longest(json.loads(saved["expert.demos"]), config.expert.demos, fillvalue="")
         if all(kept in (source, Path(source).stem) for kept, source in pairs):
@@ -116,8 +121,9 @@ class _Relay(Callback):
             raise Stop from None
 
 
-def _run_one(config: Config, location: str, tell: Callable[[Row], None]) -> Row:
+def _run_one(config: Config, left_open: set[str], location: str, tell: Callable[[Row], None]) -> Row:
     options: dict[str, Any] = {"quiet": True, "callbacks": _Relay(tell)}
     if RunFolder(location).holds_a_run():
         return resume(location, config.model_dump(include={"stop", "replay"}), **options).summary
-    return train(config.env.id, config.model_dump(), run_dir=location, **options).summary
+    settings = config.model_dump(exclude=nest(dict.fromkeys(left_open, True)))
+    return train(config.env.id, settings, run_dir=location, **options).summary

@@ -85,7 +85,7 @@ class EpisodeIndex:
         if not self.episodes:
             return GoodEpisodes(chosen[0])
         worst, best = self.returns.min(), np.fmax(self.returns.max(), teacher)
-        got_somewhere = (self.returns > worst + _GOOD_SHARE * (best - worst)) | (best == worst == teacher)
+        got_somewhere = (self.returns > worst + _GOOD_SHARE * (best - worst)) | (best == worst >= teacher)
         good = got_somewhere & (self.returns >= np.quantile(self.returns[-_RECENT_EPISODES:], quantile))
         for index in np.flatnonzero(good)[::-1]:
             if steps <= 0:

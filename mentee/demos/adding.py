@@ -26,7 +26,8 @@ def add_to_run(run: str, path: Path) -> int:
     config, blueprint, _ = resolve(folder.read_config(), {})
     if not config.expert.demos:
         raise MenteeError(f"{run} trains without demonstrations. Resume it with expert.demos={path}.")
-    checked, copies = Demonstrations(config, blueprint.spaces), {}
+    unrewarded = "demos/score" not in folder.last_row()
+    checked, copies = Demonstrations(config, blueprint.spaces, imitates_unrewarded=unrewarded), {}
     for file, suffix, data in _portable(path, config.env):
         if not (copy := folder.added / f"{hashlib.sha256(data).hexdigest()[:16]}{suffix}").exists():
             checked.add_file(file)

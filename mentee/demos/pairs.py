@@ -14,6 +14,8 @@ _PHASES = 21
 _MEETING = 0.25
 # The least mean cosine between a point's steps and the actions that move it.
 _STEERED = 0.5
+# A point rests if its step is within this share of its mean step. Some point must do so for a share of the time.
+_RESTING, _TIME_AT_REST = 0.02, 0.15
 # A point is another's copy if it always stays within this share of the hand's reach.
 _COPY = 0.15
 # The least mean cosine between a hand's steps and the way to its target.
@@ -41,7 +43,7 @@ def meeting_pairs(episodes: list[np.ndarray]) -> list[tuple[int, int]]:
 
 
 def hand_and_points(episodes: list[np.ndarray], actions: list[np.ndarray]) -> list[list[int]]:
-    """The columns of the hand, and then of each point that it comes near, if there is any.
+    """The columns of the hand, and then of each point that it comes near, if one of those is at rest.
 
     A point is two or three neighbouring columns. The hand is the one that moves as the first actions say.
     """
@@ -59,7 +61,10 @@ def hand_and_points(episodes: list[np.ndarray], actions: list[np.ndarray]) -> li
     for point in distances.argsort(kind="stable").tolist():
         if distances[point] < reach and all(abs(point - other) >= size for other in near):
             near.append(point)
-    return [list(range(point, point + size)) for point in near[:_MOST_POINTS]] if len(near) > 1 else []
+    # Torques move velocities in the same way, but among those nothing waits to be reached.
+    speeds = np.linalg.norm(steps[:, near[1:]], axis=2)
+    waiting = (speeds <= _RESTING * speeds.mean(axis=0)).mean(axis=0) >= _TIME_AT_REST
+    return [list(range(point, point + size)) for point in near[:_MOST_POINTS]] if waiting.any() else []
 
 
 def hand_pairs(episodes: list[np.ndarray], points: list[list[int]]) -> list[tuple[int, int]]:

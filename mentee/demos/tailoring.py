@@ -51,13 +51,13 @@ class _Game(NamedTuple):
 
 def tailor(resolved: Resolved, demonstrations: Demonstrations) -> tuple[Resolved, list[str]]:
     """The run's settings with the choices made, and a sentence for each. No setting that was given is changed."""
-    chunks, sentences = demonstrations.chunks, []
-    if not chunks or not resolved.config.expert.release:
+    chunks, open_names, sentences = demonstrations.chunks, open_to_choice(resolved), []
+    if not chunks or not open_names:
         return resolved, []
     starts = accumulate((chunk.steps for chunk in chunks), initial=0)
     sample = [chunk for chunk, start in zip(chunks, starts, strict=False) if start < _MOST_STEPS]
     for finding, settings in _choices(sample, resolved):
-        if chosen := {name: value for name, value in settings.items() if name not in resolved.given}:
+        if chosen := {name: value for name, value in settings.items() if name in open_names}:
             resolved = with_choices(resolved, chosen)
             named = (
                 name if isinstance(value, list | Goal) else f"{name}={json.dumps(value)}"
@@ -67,15 +67,26 @@ def tailor(resolved: Resolved, demonstrations: Demonstrations) -> tuple[Resolved
     return resolved, sentences
 
 
+def open_to_choice(resolved: Resolved) -> set[str]:
+    """The settings that `tailor` may still change."""
+    config = resolved.config
+    if not config.expert.demos or not config.expert.release:
+        return set()
+    algorithm = ALGORITHMS[config.algo.name]
+    names = {*algorithm.if_sparse, *algorithm.if_goal, "algo.goal", "expert.smoothing", "expert.sparsity"}
+    names |= {"expert.points", "network.codes", "network.differences"}
+    return names - {".".join(name.split(".")[:2]) for name in resolved.given}
+
+
 def _choices(chunks: list[Chunk], resolved: Resolved) -> Iterator[Choice]:
-    config, spaces, given = resolved.config, resolved.blueprint.spaces, resolved.given
+    config, spaces = resolved.config, resolved.blueprint.spaces
     algorithm = ALGORITHMS[config.algo.name]
     games = [_Game.of(unpack(chunk)) for chunk in chunks]
-    goal_is_open = algorithm.if_goal and not any(name.startswith("algo.goal") for name in given)
-    if goal_is_open and (goal := _goal_rule(games, spaces)):
+    sparse = are_sparse([game.rewards for game in games])
+    if algorithm.if_goal and "algo.goal" in open_to_choice(resolved) and (goal := _goal_rule(games, spaces)):
         finding = f"The task pays for coming within {goal.radius:.3g} of its goal, so hindsight applies"
         yield Choice(finding, {"algo.goal": goal} | algorithm.if_goal)
-    elif are_sparse([game.rewards for game in games]):
+    elif sparse:
         exploring = {"expert.smoothing": _SPARSE_SMOOTHING} if spaces.discrete and algorithm.releases else {}
         yield Choice("The demonstrations' rewards are sparse", algorithm.if_sparse | exploring)
     # Another run's policy reads its inputs as it always has.
@@ -87,8 +98,8 @@ def _choices(chunks: list[Chunk], resolved: Resolved) -> Iterator[Choice]:
         return
     few = len(games) < FEWEST_TO_COMPARE
     points = hand_and_points(vectors, [game.actions for game in games]) if takes_corrections(config, spaces) else []
-    # Enough demonstrations teach a roundabout way better than corrections do.
-    if points and (few or heads_straight(vectors, points)):
+    # Enough demonstrations, or a dense reward, teach a roundabout way better than corrections do.
+    if points and ((few and sparse) or heads_straight(vectors, points)):
         finding = f"The actions move the observation's numbers {points[0][0]} to {points[0][-1]} as a hand"
         yield Choice(finding, {"network.differences": hand_pairs(vectors, points), "expert.points": points})
     elif not few and (pairs := meeting_pairs(vectors)):
@@ -105,7 +116,7 @@ def _goal_rule(games: list[_Game], spaces: Spaces) -> Goal | None:
     successors = np.concatenate([game.vectors[1:] for game in games])
     distances = np.linalg.norm(successors[:, columns[0]] - successors[:, columns[1]], axis=1)
     reached = rewards == rewards.max()
-    if len(np.unique(rewards)) != 2 or distances[reached].max() >= distances[~reached].min():
+    if len(np.unique(rewards)) != 2 or not reached.any() or distances[reached].max() >= distances[~reached].min():
         return None
     if terminated[reached].any() != (ends := terminated[reached].all()):
         return None

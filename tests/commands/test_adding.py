@@ -52,6 +52,12 @@ def test_runs_share_a_set_which_grows_and_outlasts_them(tmp_path, cli, redis_url
     assert (client.keys(), client.ttl("mentee:set:ours")) == ([b"mentee:set:ours"], -1)
 
 
+def test_games_without_rewards_do_not_join_a_replay_of_games_with_them(record):
+    run = train(COUNTDOWN, "sac", "expert.demos=first.npz")
+    with pytest.raises(MenteeError, match="has no rewards"):
+        add_to_run(str(run.path), Path(saved(record(COUNTDOWN) | {"rewards": None})))
+
+
 def test_what_cannot_be_added_to_says_so(redis_url):
     with pytest.raises(MenteeError, match="trains without demonstrations"):
         add_to_run(str(train(COUNTDOWN, "ppo").path), Path("more.npz"))

@@ -1,5 +1,6 @@
 """Sweeps, on a real Ray Tune."""
 
+import shutil
 import signal
 import subprocess
 import sys
@@ -7,14 +8,19 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 
 import mentee
 from benchmarks.live_run import until
 from mentee import MenteeError
 from mentee.grid import points, split_grid
+from mentee.run_folder import RunFolder
 from tests.commands.runs import BATCH, files, rows, state, tiny, train
 from tests.commands.test_report import Page
+from tests.commands.test_tailoring import CARRY
+from tests.conftest import ROOT
 from tests.envs import Countdown
+from tests.learning.teachers import carry, demonstrate
 
 
 def test_commas_split_values_but_not_lists_or_quotes():
@@ -63,6 +69,22 @@ def test_an_interrupted_sweep_goes_on_and_feeds_the_report(cli):
     assert "2 of 2" in cli(*sweep, "stop.steps=100").stdout
     assert rows(begun.parent)[0] == earlier
     assert {"algo.rate=0.01", "algo.rate=0.001"} <= set(Page("my sweep/report.html").texts)
+
+
+def test_a_sweeps_runs_choose_from_their_demonstrations_as_train_does(shared_ray):
+    settings = {"expert.demos": demonstrate(CARRY, carry, 5), "expert.cloning": 5, "stop.steps": 1, "algo.noise": 0.2}
+    alone = mentee.train(CARRY, settings, "actors.count=0", "learner.threads=1", run_dir="alone", quiet=True)
+    for _ in range(2):
+        sweep = mentee.sweep(CARRY, settings, grid={"seed": [0]}, run_dir="sweep", parallel=1, quiet=True)
+        assert RunFolder(sweep.runs["seed=0"]).read_config() == RunFolder(alone).read_config()
+
+
+def test_a_sweep_of_an_earlier_release_goes_on():
+    shutil.copytree(ROOT / "tests/stored/0.2.0/taxi-ppo", "sweep/seed=0")
+    settings = yaml.safe_load(Path("sweep/seed=0/config.yaml").read_text())
+    del settings["format_version"]
+    sweep = mentee.sweep(settings["env"]["id"], settings, grid={"seed": [0]}, run_dir="sweep", quiet=True)
+    assert list(sweep.runs) == ["seed=0"]
 
 
 def test_a_sweep_trains_what_train_would_and_only_what_is_missing(shared_ray):

@@ -39,6 +39,19 @@ def test_the_algorithm_follows_from_the_spaces_and_the_settings(env_id, settings
     assert resolved(env_id, {"expert.demos": "any.npz"}, settings)[0].algo.name == name
 
 
+def test_a_mistake_beside_a_setting_of_td3s_is_the_one_that_is_named():
+    with pytest.raises(MenteeError, match=r"stop\.stepz"):
+        resolved("Pendulum-v1", {"expert.demos": "any.npz", "algo.stride": 0.1, "stop.stepz": 5})
+
+
+def test_a_run_with_unbounded_actions_clones_them_whole_and_loads():
+    env_id = "tests.learning.envs:UnboundedCarry-v0"
+    demos = {"expert.demos": demonstrate(env_id, lambda observation: 5 * carry(observation), 3)}
+    run = mentee.train(env_id, demos, "actors.count=0", "stop.steps=1", run_dir="run", quiet=True)
+    observation = gymnasium.make(env_id).reset(seed=0)[0]
+    np.testing.assert_allclose(mentee.load(run).act(observation), 5 * carry(observation), atol=1.5)
+
+
 def test_the_papers_term_has_none_of_the_new_defaults():
     with_demos, _ = resolved("Pendulum-v1", {"expert.demos": "any.npz", "expert.release": False})
     without, _ = resolved("Pendulum-v1", {"expert.release": False})
@@ -80,6 +93,17 @@ def test_a_hand_that_takes_a_roundabout_way_gets_no_corrections_from_many_demons
         config = RunFolder(mentee.train(CARRY, demos, BRIEFLY, run_dir=str(episodes), quiet=True)).read_config()
         assert bool(config["expert"]["points"]) == corrected
         assert config["network"]["differences"]
+
+
+@pytest.mark.parametrize("env_id", ["Hopper-v5", "Swimmer-v5", "HalfCheetah-v5", "Walker2d-v5"])
+def test_the_velocities_that_torques_change_are_no_hand(record, env_id):
+    arrays = record(env_id, episodes=1)
+    assert hand_and_points([arrays["observations"]], [arrays["actions"][: len(arrays["observations"]) - 1]]) == []
+
+
+def test_with_a_dense_reward_a_few_demonstrations_make_no_doubtful_hand(record):
+    run = mentee.train("Reacher-v5", {"expert.demos": saved(record("Reacher-v5"))}, BRIEFLY, run_dir="run", quiet=True)
+    assert RunFolder(run).read_config()["expert"]["points"] == []
 
 
 @pytest.mark.parametrize("ends", [False, True])
@@ -170,7 +194,7 @@ def test_a_run_may_gain_and_lose_its_demonstrations_when_it_resumes(record):
         ({"network.differences": [[0, 1]]}, "need network.fitted"),
         ({"network.differences": [[0, 4]], "network.fitted": True}, "has 4 numbers"),
         ({"network.codes": [[0]], "network.fitted": True}, "for each channel"),
-        ({"expert.points": [[0, 1], [2, 3]]}, "needs continuous actions"),
+        ({"expert.points": [[0, 1], [2, 3]]}, "needs bounded continuous actions"),
     ],
 )
 def test_features_that_do_not_fit_are_refused(settings, cause):

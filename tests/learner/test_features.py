@@ -33,6 +33,12 @@ def test_an_observation_on_a_small_scale_is_not_flattened():
     assert features(torch.tensor([2e-4])).item() == pytest.approx(2)
 
 
+def test_a_number_that_never_moved_has_the_others_scale_and_far_values_stay_apart():
+    features = fitted((Numbers(shape=(2,)),), [[20.0, 61], [60, 61]])
+    read = features(torch.tensor([[0.0, 11], [0, 261], [0, 361], [0, 461]]))[:, 1]
+    assert read.tolist() == pytest.approx([-2.5, 10, 10 + np.arcsinh(5), 10 + np.arcsinh(10)])
+
+
 def test_a_grid_becomes_one_hots_and_an_unseen_code_still_shows():
     parts = Numbers(path=("a",), shape=(1,)), Numbers(path=("grid",), shape=(1, 2, 2))
     features = fitted(parts, [[0.0, 1, 0, 4, 0], [1, 4, 0, 4, 0]], codes=[[1, 4], [0]])

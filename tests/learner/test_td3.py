@@ -102,11 +102,21 @@ def test_its_noise_is_held_and_has_heavy_tails():
         ([-3, -2.5, -3.2], 90, []),
         ([-50, -49, -20], np.nan, [2]),
         ([1, 1, 1], 1, [0, 1, 2]),
+        ([1, 1, 1], 0.8, [0, 1, 2]),
         ([0, 0, 0], 1, []),
         ([0, 9, 3, 8, 4], 5, [1, 3, 4]),
         ([0, 5, 5, 5, 5, 5], 1, [2, 3, 4, 5]),
     ],
-    ids=["successes", "near the floor", "no teacher", "all succeed", "all fail", "the better half", "the newest"],
+    ids=[
+        "successes",
+        "near the floor",
+        "no teacher",
+        "all succeed",
+        "all pass the teacher",
+        "all fail",
+        "the better half",
+        "the newest",
+    ],
 )
 def test_good_episodes_are_those_that_got_somewhere(scores, teacher, good):
     replay = build("td3", SPACES).replay

@@ -137,6 +137,13 @@ class Carry(gymnasium.Env):
         return self._state.copy(), float(arrived), arrived, False, {self._flag: arrived}
 
 
+class UnboundedCarry(Carry):
+    action_space = Box(-np.inf, np.inf, (2,))
+
+    def step(self, action):
+        return super().step(action / 5)
+
+
 class SavingCarry(Carry):
     """With `forgetful`, what it saves leaves out whether the thing is held, and where it is."""
 
@@ -193,6 +200,7 @@ class MarkedGrid(gymnasium.Env):
 
 
 gymnasium.register("Carry-v0", Carry, max_episode_steps=60)
+gymnasium.register("UnboundedCarry-v0", UnboundedCarry, max_episode_steps=60)
 gymnasium.register("SavingCarry-v0", SavingCarry, max_episode_steps=60)
 gymnasium.register("GoalCarry-v0", lambda **kwargs: GoalCarry(**kwargs), max_episode_steps=60)
 gymnasium.register("MarkedGrid-v0", MarkedGrid)
