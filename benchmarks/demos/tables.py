@@ -45,7 +45,10 @@ def write_manual(outcomes: Iterable[Outcome]) -> None:
 
 
 def _markdown(heading: Row, *rows: Row) -> str:
-    return "".join(f"| {' | '.join(row)} |\n" for row in (heading, ["---"] * len(heading), *rows))
+    """Without the columns of which nothing was run."""
+    columns = zip(heading, ["---"] * len(heading), *rows, strict=True)
+    kept = [column for column in columns if set(column[2:]) != {MISSING}]
+    return "".join(f"| {' | '.join(row)} |\n" for row in zip(*kept, strict=True))
 
 
 def _tasks(*groups: str) -> list[Task]:
@@ -135,7 +138,8 @@ def _draw(results: Results) -> None:
         axes = figure.add_subplot(-(-len(tasks) // 6), 6, number, title=task.name)
         for variant, label, colour in (("default", "With demonstrations", "C0"), ("alone", "Without", "C1")):
             for run in results.of(task, variant):
-                (lines[label],) = axes.plot(*np.transpose(run.curve).reshape(2, -1), color=colour, linewidth=1)
+                style = ".-" if len(run.curve) < 5 else "-"
+                (lines[label],) = axes.plot(*np.transpose(run.curve).reshape(2, -1), style, color=colour, linewidth=1)
         if clones := [
             run.points[0].score if task.dense else run.points[0].success for run in results.of(task, "cloning")
         ]:
