@@ -102,7 +102,8 @@ def test_an_atari_start_shows_the_demonstrations_own_frame():
 def test_practice_alone_teaches_what_the_real_start_does_not(help_):
     pits = [2, 5, 8, 11, 16, 19, 22, 25, 28]
     settings = {"expert.demos": ledge_games(pits=pits), "env.kwargs.pits": pits, "expert.weight": 0}
-    settings |= {"actors.count": 0, "stop.steps": 40_000}
+    # About half of a practising run's steps are played to reach its starts, so both learn from as many.
+    settings |= {"actors.count": 0, "stop.steps": 80_000 if help_ else 40_000}
     run = mentee.train(LEDGE, settings, help_, run_dir="run", quiet=True)
     mean = mentee.evaluate(run)["mean"]
     assert mean > 0.8 if help_ else mean < 0.5
