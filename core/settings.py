@@ -149,8 +149,6 @@ class NetworkSettings(_NamingCode):
     """Take those statistics from the demonstrations, once. It is the default where a run has them."""
     differences: list[tuple[Whole, Whole]] = []
     """Pairs of places in the vector whose differences are inputs too. By default those that demonstrations show."""
-    codes: list[list[Whole]] = []
-    """For each channel of a small grid, the values that become one-hots. By default those in the demonstrations."""
     centre: bool = False
     """Show the network each image's difference from the running mean image, which checkpoints keep."""
     blank: tuple[Whole, Whole] | None = None
@@ -244,8 +242,6 @@ class ExpertSettings(Section):
     """Updates of cloning alone, before the first step is played."""
     cloning_rate: Positive = 1e-3
     """The learning rate of the first of those updates. It falls to 0 over them."""
-    sparsity: Weight = 0
-    """In that cloning, the weight of a group lasso on the first dense layer, which drops inputs that it can spare."""
     augment: bool = False
     """Imitate with images shifted by a few pixels and, given `network.fitted`, with noise on vectors."""
     points: list[list[Whole]] = []

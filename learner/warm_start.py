@@ -47,10 +47,7 @@ class WarmStart:
 
     def _step(self, examples: Examples) -> Stats:
         stats: Stats = {}
-        loss, dense = self._algorithm.expert_term(examples, "simple", stats), self._algorithm.policy.encoder.dense
-        if self._settings.sparsity and len(dense):
-            loss = loss + self._settings.sparsity * next(dense.parameters()).norm(dim=0).sum()
-        minimise(loss, self._optimiser)
+        minimise(self._algorithm.expert_term(examples, "simple", stats), self._optimiser)
         return stats
 
     def _value_loss(self, paths: Paths) -> torch.Tensor:

@@ -11,7 +11,7 @@ from mentee.run_folder import RunFolder
 # The settings on which the meaning of a policy's weights depends.
 POLICY_SETTINGS = {
     *("encoder", "kwargs", "convolutions", "channels", "hidden", "memory"),
-    *("activation", "bias", "normalise", "fitted", "differences", "codes", "centre", "blank"),
+    *("activation", "bias", "normalise", "fitted", "differences", "centre", "blank"),
 }
 
 
@@ -30,7 +30,7 @@ def inherited_weights(run: str | None, blueprint: Blueprint) -> Arrays:
         return {}
     (folder := RunFolder(run)).read_config()
     manifest, state = folder.checkpoints.load()
-    for name in ("activation", "blank", "normalise", "fitted", "differences", "codes", "centre"):
+    for name in ("activation", "blank", "normalise", "fitted", "differences", "centre"):
         if (theirs := getattr(manifest.blueprint.network, name)) != getattr(blueprint.network, name):
             raise MenteeError(f"network.weights: {folder.location} has network.{name}={theirs}. Set that here too.")
     wanted = {POLICY + name: tuple(tensor.shape) for name, tensor in Policy.for_acting(blueprint).state_dict().items()}

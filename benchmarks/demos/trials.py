@@ -11,7 +11,7 @@ import gymnasium
 import numpy as np
 
 import mentee
-from benchmarks.demos.tasks import BABY_AI, FOLDER, TASKS, Task
+from benchmarks.demos.tasks import FOLDER, TASKS, Task
 from mentee.actors.registry import make_env
 from mentee.config import LIMITS, SOLVED_SHARE
 from mentee.core.files import whole_lines
@@ -33,17 +33,15 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "with-starts": {"expert.starts": 0.25},
     "no-corrections": {"expert.points": []},
     "no-hindsight": {"algo.goal": None},
-    "no-codes": {"network.codes": [], "expert.sparsity": 0},
     "fixed-term": {"expert.release": False},
 }
 _ARMS = [("meta-world", "peg-insert-side"), ("meta-world", "soccer")]
 # The tasks on which each part of the method is tried, up to their first mark.
 ABLATED = dict.fromkeys(list(VARIANTS)[3:], _ARMS) | {
     "no-augmentation": [*_ARMS, ("pixels", "Courier")],
-    "no-own-episodes": [*_ARMS, ("dense", "Heating")],
+    "no-own-episodes": [*_ARMS, ("dense", "Heating"), ("sloppy", "Hopper")],
     "no-corrections": [("one-demo", "pick-place")],
     "no-hindsight": [("fetch", "FetchPush")],
-    "no-codes": [("babyai", name) for name in BABY_AI],
     "fixed-term": [("dense", "Heating")],
 }
 

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from mentee.config import Resolved, with_choices
-from mentee.core.features import grid_columns
 from mentee.core.rollout import Rollout
 from mentee.core.spaces import VECTOR, Spaces
 from mentee.demos.loading import Demonstrations
@@ -22,9 +21,6 @@ from mentee.replay.chunks import Chunk, unpack
 _MOST_STEPS = 50_000
 # Where no reward guides it, a policy must keep trying what its teacher never did.
 _SPARSE_SMOOTHING = 0.05
-_MOST_CODES = 16
-# Most of a grid's many inputs have no bearing on the next action.
-_GRID_SPARSITY = 0.01
 # An episode's beginning is its first fifth. Rewards there are the same if most lie within this share of the way to the
 # largest reward, which allows for a small cost of acting.
 _BEGINNING, _SAME_REWARD, _MOSTLY = 5, 0.002, 0.8
@@ -73,8 +69,8 @@ def open_to_choice(resolved: Resolved) -> set[str]:
     if not config.expert.demos or not config.expert.release:
         return set()
     algorithm = ALGORITHMS[config.algo.name]
-    names = {*algorithm.if_sparse, *algorithm.if_goal, "algo.goal", "expert.smoothing", "expert.sparsity"}
-    names |= {"expert.points", "network.codes", "network.differences"}
+    names = {*algorithm.if_sparse, *algorithm.if_goal, "algo.goal", "expert.smoothing", "expert.points"}
+    names.add("network.differences")
     return names - {".".join(name.split(".")[:2]) for name in resolved.given}
 
 
@@ -89,13 +85,11 @@ def _choices(chunks: list[Chunk], resolved: Resolved) -> Iterator[Choice]:
     elif sparse:
         exploring = {"expert.smoothing": _SPARSE_SMOOTHING} if spaces.discrete and algorithm.releases else {}
         yield Choice("The demonstrations' rewards are sparse", algorithm.if_sparse | exploring)
-    # Another run's policy reads its inputs as it always has.
-    if not config.network.fitted or not spaces.vector_parts or config.network.weights:
+    # Another run's policy reads its inputs as it always has. A grid's cells agree only by chance.
+    grid = any(len(part.shape) == 3 for part in spaces.vector_parts)
+    if not config.network.fitted or not spaces.vector_parts or config.network.weights or grid:
         return
     vectors = [game.vectors for game in games]
-    if codes := grid_codes(np.concatenate(vectors), grid_columns(spaces)):
-        yield Choice("The observation is a grid of codes", {"network.codes": codes, "expert.sparsity": _GRID_SPARSITY})
-        return
     few = len(games) < FEWEST_TO_COMPARE
     points = hand_and_points(vectors, [game.actions for game in games]) if takes_corrections(config, spaces) else []
     # Enough demonstrations, or a dense reward, teach a roundabout way better than corrections do.
@@ -134,11 +128,3 @@ def are_sparse(episodes: list[np.ndarray]) -> bool:
     usual = np.median(beginnings)
     lead = rewards.max() - usual
     return bool(lead > 0 and np.mean(np.abs(beginnings - usual) <= _SAME_REWARD * lead) >= _MOSTLY)
-
-
-def grid_codes(vectors: np.ndarray, columns: np.ndarray) -> list[list[int]]:
-    """Each channel's values, if all are a few small whole numbers, as in a grid world."""
-    channels = [np.unique(vectors[:, cells]) for cells in columns.T]
-    if all(np.isin(values, np.arange(_MOST_CODES)).all() for values in channels):
-        return [values.astype(int).tolist() for values in channels]
-    return []

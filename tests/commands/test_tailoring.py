@@ -12,9 +12,9 @@ from mentee.run_folder import RunFolder
 from tests.commands.demos import resolved, saved
 from tests.commands.exported import Exported
 from tests.commands.runs import resume, state, train
-from tests.learning.teachers import carry, carry_to_the_goal, demonstrate, find_the_mark
+from tests.learning.teachers import carry, carry_to_the_goal, demonstrate
 
-CARRY, GRID = "tests.learning.envs:Carry-v0", "tests.learning.envs:MarkedGrid-v0"
+CARRY = "tests.learning.envs:Carry-v0"
 GOAL = "tests.learning.envs:GoalCarry-v0"
 BRIEFLY = {"actors.count": 0, "stop.steps": 1, "expert.cloning": 20}
 
@@ -159,13 +159,10 @@ def test_a_run_says_what_it_chose_and_keeps_it(capsys):
     np.testing.assert_array_equal(state(run)["policy.features.scale"], scale)
 
 
-@pytest.mark.parametrize(
-    ("env_id", "teacher", "chosen"), [(CARRY, carry, "differences"), (GRID, find_the_mark, "codes")]
-)
-def test_the_features_are_exported_and_inherited(env_id, teacher, chosen):
-    demos = {"expert.demos": demonstrate(env_id, teacher, 8)}
+def test_the_features_are_exported_and_inherited():
+    env_id, demos = CARRY, {"expert.demos": demonstrate(CARRY, carry, 8)}
     run = mentee.train(env_id, demos, BRIEFLY, run_dir="run", quiet=True)
-    assert RunFolder(run).read_config()["network"][chosen]
+    assert RunFolder(run).read_config()["network"]["differences"]
     heir = mentee.train(env_id, demos, "actors.count=0", "stop.steps=1", "network.weights=run", quiet=True)
     mentee.export(run, "policy.onnx")
     env, agent = gymnasium.make(env_id), mentee.load(run, greedy=True)
@@ -191,9 +188,8 @@ def test_a_run_may_gain_and_lose_its_demonstrations_when_it_resumes(record):
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
-        ({"network.differences": [[0, 1]]}, "need network.fitted"),
+        ({"network.differences": [[0, 1]]}, "needs network.fitted"),
         ({"network.differences": [[0, 4]], "network.fitted": True}, "has 4 numbers"),
-        ({"network.codes": [[0]], "network.fitted": True}, "for each channel"),
         ({"expert.points": [[0, 1], [2, 3]]}, "needs bounded continuous actions"),
     ],
 )

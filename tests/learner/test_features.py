@@ -39,13 +39,6 @@ def test_a_number_that_never_moved_has_the_others_scale_and_far_values_stay_apar
     assert read.tolist() == pytest.approx([-2.5, 10, 10 + np.arcsinh(5), 10 + np.arcsinh(10)])
 
 
-def test_a_grid_becomes_one_hots_and_an_unseen_code_still_shows():
-    parts = Numbers(path=("a",), shape=(1,)), Numbers(path=("grid",), shape=(1, 2, 2))
-    features = fitted(parts, [[0.0, 1, 0, 4, 0], [1, 4, 0, 4, 0]], codes=[[1, 4], [0]])
-    assert features(torch.tensor([0.0, 4, 0, 1, 2]))[5:].tolist() == [0, 1, 1, 0, 1, 0]
-    assert not torch.equal(*features(torch.tensor([[0.0, 2, 0, 1, 0], [0.0, 3, 0, 1, 0]])))
-
-
 def test_a_shift_moves_a_stack_together_and_repeats_its_edges():
     spaces = Spaces(images=(Image(shape=(42, 84, 3)),), actions=ACTIONS, stack=2)
     frames = np.random.default_rng(0).integers(256, size=(300, 2, 42, 84, 3), dtype=np.uint8)

@@ -183,24 +183,7 @@ class GoalCarry(gymnasium.Wrapper):
         return {"observation": state[[0, 1, 6]], "achieved_goal": state[2:4], "desired_goal": state[4:6]}
 
 
-class MarkedGrid(gymnasium.Env):
-    """A grid of codes, of which one column is marked. Naming it pays."""
-
-    observation_space = Box(0, 255, (3, 3, 2), np.uint8)
-    action_space = Discrete(3)
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self._grid, self._mark = self.np_random.integers(3, size=(3, 3, 2), dtype=np.uint8), self.np_random.integers(3)
-        self._grid[0, self._mark, 0] = 5
-        return self._grid, {}
-
-    def step(self, action):
-        return self._grid, float(action == self._mark), True, False, {}
-
-
 gymnasium.register("Carry-v0", Carry, max_episode_steps=60)
 gymnasium.register("UnboundedCarry-v0", UnboundedCarry, max_episode_steps=60)
 gymnasium.register("SavingCarry-v0", SavingCarry, max_episode_steps=60)
 gymnasium.register("GoalCarry-v0", lambda **kwargs: GoalCarry(**kwargs), max_episode_steps=60)
-gymnasium.register("MarkedGrid-v0", MarkedGrid)

@@ -33,10 +33,6 @@ def carry_to_the_goal(parts):
     return carry(np.concatenate([hand, parts["achieved_goal"], parts["desired_goal"], held]))
 
 
-def find_the_mark(observation):
-    return int(observation[0, :, 0].argmax())
-
-
 def steer_timidly(observation):
     return np.clip(-0.1 * observation, -0.2, 0.2)
 
