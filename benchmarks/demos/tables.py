@@ -127,7 +127,10 @@ def _parts(results: Results) -> Iterator[Row]:
                 cells = (
                     _each(p.score for p in side) if task.dense else _percent(p.success for p in side) for side in points
                 )
-                yield [variant.replace("-", " ").capitalize(), task.name, f"{mark:,}", *cells]
+                name = task.name + {"sloppy": ", half-random teacher", "one-demo": ", one demonstration"}.get(
+                    task.group, ""
+                )
+                yield [variant.replace("-", " ").capitalize(), name, f"{mark:,}", *cells]
 
 
 def _draw(results: Results) -> None:
