@@ -6,14 +6,17 @@ SETTINGS ?=
 RUN := runs/my-way-home-$(shell date +%Y%m%d-%H%M%S)
 BIN := .venv/bin
 
-.PHONY: run test test-cluster lint docs bench bench-demos bench-gpu results
+.PHONY: run test test-full test-cluster lint docs bench bench-demos bench-gpu results
 
 run: .venv/.installed
 	$(BIN)/mentee train my-way-home $(SETTINGS) --run-dir $(RUN)
 	$(BIN)/mentee eval $(RUN)
 
 test: .venv/.with-dev
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m "not slow"
+
+test-full: .venv/.with-dev
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m slow
 
 test-cluster: .venv/.with-dev .venv/.with-cluster-tests
 	$(BIN)/python -m pytest tests/cluster_full

@@ -9,12 +9,11 @@ from ale_py import Action, ALEInterface, LoggerMode, roms
 
 from mentee.actors.emulator import Emulator, Step
 from mentee.actors.registry import find_spec
+from mentee.actors.screens import ATARI_KWARGS
 from mentee.core.actions import DiscreteActions
 from mentee.core.errors import MenteeError
 from mentee.core.settings import EnvSettings
 from mentee.core.spaces import Arrays, Image, Spaces
-
-_KWARGS = ("mode", "difficulty", "full_action_space")
 
 
 class AtariEmulator(Emulator):
@@ -35,9 +34,9 @@ class AtariEmulator(Emulator):
 
     def __init__(self, settings: EnvSettings) -> None:
         super().__init__(settings)
-        if unknown := settings.kwargs.keys() - _KWARGS:
+        if unknown := settings.kwargs.keys() - ATARI_KWARGS:
             raise MenteeError(
-                f"env.kwargs.{min(unknown)} does not apply to Atari, which takes {', '.join(_KWARGS)}. "
+                f"env.kwargs.{min(unknown)} does not apply to Atari, which takes {', '.join(ATARI_KWARGS)}. "
                 "The rest are settings of their own, such as env.frame_skip and env.sticky."
             )
         game = find_spec(settings.id).kwargs | settings.kwargs

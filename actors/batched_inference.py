@@ -20,6 +20,7 @@ from torch import Tensor
 from mentee.actors.inference import Answer, Desk
 from mentee.core.batches import Inputs
 from mentee.core.devices import finish_work, upload
+from mentee.core.files import socket_folder
 from mentee.core.graphs import EAGER_CALLS, graphed
 from mentee.core.janitor import Janitor
 from mentee.core.messages import Weights
@@ -28,6 +29,7 @@ from mentee.core.spaces import Arrays
 
 _READY = b"."
 _NOISE = "noise"
+_CLOSING_SECONDS = 0.2
 
 
 def _empty_questions(blueprint: Blueprint, rows: int) -> Arrays:
@@ -106,11 +108,18 @@ class InferenceServer:
         # Captured now, since two threads cannot capture at once.
         for _ in range(EAGER_CALLS + 1):
             self._decide(self._questions)
-        folder = tempfile.mkdtemp(prefix="mentee-inference-", dir="/tmp")
+        folder = socket_folder("mentee-inference-")
         self._janitor = Janitor(None, [folder])
         self.address = f"{folder}/socket"
         listener = socket.create_server(self.address, family=socket.AF_UNIX)
-        threading.Thread(target=self._serve, args=[listener], name="inference", daemon=True).start()
+        self._closing = False
+        self._thread = threading.Thread(target=self._serve, args=[listener], name="inference", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._closing = True
+        self._thread.join()
+        self._janitor.dismiss()
 
     def load(self, weights: Weights) -> None:
         newest = [upload(weights.arrays[name], self._device) for name in self._state]
@@ -123,8 +132,7 @@ class InferenceServer:
         loaded = None
         try:
             with torch.no_grad(), torch.cuda.stream(self._stream):
-                while True:
-                    waiting = self._await_questions(selector, listener)
+                while waiting := self._await_questions(selector, listener):
                     if (newest := self._newest) is not loaded and newest:
                         torch._foreach_copy_(list(self._state.values()), loaded := newest)
                     self._answer(waiting)
@@ -137,9 +145,9 @@ class InferenceServer:
         self, selector: selectors.BaseSelector, listener: socket.socket
     ) -> list[tuple[socket.socket, _Block]]:
         waiting: list[tuple[socket.socket, _Block]] = []
-        while not waiting:
+        while not waiting and not self._closing:
             room = self._rows
-            for key, _ in selector.select():
+            for key, _ in selector.select(_CLOSING_SECONDS):
                 if key.fileobj is listener:
                     self._admit(selector, listener.accept()[0])
                 elif key.data[1].rows <= room:

@@ -6,12 +6,14 @@ from typing import NamedTuple
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
+from mentee.actors.contract import BrokenContract
 from mentee.actors.emulator import Emulator
 from mentee.actors.gym import GymEmulator
 from mentee.actors.registry import find_spec, make_env, refuse_one_shared_env
+from mentee.actors.screens import engine_of, for_screens
 from mentee.actors.watchdog import watchdog_for_this_thread
 from mentee.core.errors import MenteeError
-from mentee.core.seeds import Purpose, derive_seed
+from mentee.core.seeds import Purpose, derive_seed, seed_global_generators
 from mentee.core.settings import EnvSettings
 from mentee.core.spaces import Spaces
 
@@ -27,9 +29,9 @@ class Description(NamedTuple):
 
 
 def describe(settings: EnvSettings, timeout: float | None = None) -> Description:
-    settings = with_defaults(settings)
     try:
         refuse_one_shared_env(settings)
+        settings = with_defaults(for_screens(settings))
         if settings.masks is None:
             settings = settings.model_copy(update={"masks": _shows_masks(settings, timeout)})
         with make_emulator(settings) as emulator:
@@ -63,8 +65,14 @@ def with_defaults(settings: EnvSettings) -> EnvSettings:
     return settings.model_copy(update=unset)
 
 
-def make_emulator(settings: EnvSettings) -> Emulator:
-    return _emulator_class(find_spec(settings.id))(settings)
+def make_emulator(settings: EnvSettings, seed: int = 0) -> Emulator:
+    """`seed` is for whatever the environment draws while it is made."""
+    kind = _emulator_class(find_spec(settings.id))
+    seed_global_generators(seed)
+    try:
+        return kind(settings)
+    except SystemExit as request:
+        raise MenteeError(f"{settings.id} called sys.exit({request.code!r}) while it was being made.") from None
 
 
 def make_unlimited(settings: EnvSettings) -> Emulator:
@@ -78,8 +86,10 @@ def visible(settings: EnvSettings) -> EnvSettings:
         return settings
     drawing = settings.model_copy(update={"kwargs": settings.kwargs | {"render_mode": "rgb_array"}})
     # A function that makes the environment need not take that argument.
-    with make_env(settings) as env, suppress(TypeError):
-        if "rgb_array" in env.metadata.get("render_modes", ()):
+    with make_env(settings) as env:
+        draws = "rgb_array" in env.metadata.get("render_modes", ())
+    with suppress(TypeError):
+        if draws:
             make_env(drawing).close()
             return drawing
     return settings
@@ -96,10 +106,14 @@ def _shows_masks(settings: EnvSettings, timeout: float | None) -> bool:
         return False
     with closing(watchdog_for_this_thread(timeout)) as watchdog:
         for attempt in range(_PROBES):
-            with make_emulator(settings) as emulator, suppress(Exception):
+            with make_emulator(settings) as emulator:
                 try:
                     watchdog.call = object()
                     return emulator.shows_masks(derive_seed(0, Purpose.LEARNER, attempt))
+                except BrokenContract:
+                    raise
+                except Exception:
+                    continue
                 finally:
                     watchdog.call = None
     return False
@@ -107,11 +121,11 @@ def _shows_masks(settings: EnvSettings, timeout: float | None) -> bool:
 
 def _emulator_class(spec: EnvSpec) -> type[Emulator]:
     # Imported on demand: each emulator's library adds to the start-up of runs that do not use it.
-    if spec.entry_point == "ale_py.env:AtariEnv":
+    if (engine := engine_of(spec.entry_point)) == "ale_py":
         from mentee.actors.atari import AtariEmulator
 
         return AtariEmulator
-    if str(spec.entry_point).startswith("vizdoom."):
+    if engine == "vizdoom":
         from mentee.actors.doom import DoomEmulator
 
         return DoomEmulator

@@ -11,11 +11,10 @@ from mentee.actors.inference import Answer, Desk, Inference, advance_stacks, sho
 from mentee.actors.practice import Coach, Track
 from mentee.actors.slot import Slot
 from mentee.actors.watchdog import Watchdog
-from mentee.core.errors import MenteeError
 from mentee.core.messages import Harvest, Weights
 from mentee.core.rollout import Rollout
 from mentee.core.settings import AlgorithmSettings, Config
-from mentee.core.spaces import MEMORY, VECTOR, Arrays, Spaces
+from mentee.core.spaces import MEMORY, Arrays, Spaces
 
 
 class Collector:
@@ -42,7 +41,7 @@ class Collector:
         }
         for index in self._slots.keys() - first_episodes.keys():
             self._slots.pop(index).close()
-        for index in first_episodes.keys() - self._slots.keys():
+        for index in sorted(first_episodes.keys() - self._slots.keys()):
             env, seed = self._config.env, self._config.seed
             self._slots[index] = Slot(env, seed, index, first_episodes[index], self._watchdog, self._coach)
         slots = (self._slots[index] for index in sorted(self._slots))
@@ -72,7 +71,6 @@ class Collector:
                 if t + 1 < length:
                     recording.desk.ask(recording.noise[t + 1])
         rollout = Rollout.side_by_side([recording.finish(weights.version) for recording in recordings])
-        self._check_finite(rollout)
         harvest.rollouts, harvest.steps = [rollout], rollout.steps
         for index, slot in self._slots.items():
             harvest.next_episodes[index] = slot.next_episode
@@ -87,12 +85,6 @@ class Collector:
     def close(self) -> None:
         while self._slots:
             self._slots.popitem()[1].close()
-
-    def _check_finite(self, rollout: Rollout) -> None:
-        vectors = [arrays.get(VECTOR, 0) for arrays in (rollout.observations, rollout.final_observations)]
-        for what, arrays in (("a reward", [rollout.rewards]), ("an observation", vectors)):
-            if not all(np.isfinite(array).all() for array in arrays):
-                raise MenteeError(f"{self._config.env.id} returned {what} that is NaN or infinite. Fix it, and resume.")
 
 
 class _Recording:

@@ -1,6 +1,5 @@
 """ViZDoom scenarios, from grey pixels alone."""
 
-import contextlib
 import signal
 import tempfile
 from itertools import compress
@@ -16,9 +15,13 @@ from mentee.actors.emulator import Emulator, Step
 from mentee.actors.registry import make_env
 from mentee.core.actions import DiscreteActions
 from mentee.core.errors import MenteeError, nearest
-from mentee.core.janitor import Janitor
+from mentee.core.janitor import Janitor, shielding_children
 from mentee.core.settings import EnvSettings, StartPosition
 from mentee.core.spaces import Arrays, Image, Spaces
+
+SCREEN = {"screen_resolution": vizdoom.ScreenResolution.RES_160X120, "screen_format": vizdoom.ScreenFormat.GRAY8}
+# Without these sections in its settings, the engine makes a folder in the current one.
+_SETTINGS = "".join(f"[{game}.AutoExec]\n" for game in ("Doom", "Heretic", "Hexen", "Strife", "Chex"))
 
 
 class DoomEmulator(Emulator):
@@ -41,8 +44,7 @@ class DoomEmulator(Emulator):
         self._presses = self._choose_buttons(scenario)
         buttons = [button.name for button in game.get_available_buttons()]
         self.action_names = ["+".join(compress(buttons, presses)) for presses in self._presses]
-        game.set_screen_resolution(vizdoom.ScreenResolution.RES_160X120)
-        game.set_screen_format(vizdoom.ScreenFormat.GRAY8)
+        game.set_config(SCREEN)
         if settings.living_reward is not None:
             game.set_living_reward(settings.living_reward)
         if settings.start:
@@ -85,19 +87,15 @@ class DoomEmulator(Emulator):
 
     def _start_engine(self) -> Janitor:
         scratch = Path(tempfile.mkdtemp(prefix="mentee-doom-"))
-        others = psutil.Process().children()
-        # The engine litters its working folder. It also inherits the signal mask, and must outlive a Ctrl-C until the
-        # checkpoint is written.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
-        try:
-            with contextlib.chdir(scratch):
-                self.game.init()
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        engine = next(child for child in psutil.Process().children() if child not in others)
-        arguments = engine.cmdline()
+        (settings := scratch / "vizdoom.ini").write_text(_SETTINGS)
+        self.game.set_doom_config_path(str(settings))
+        with shielding_children(signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            self.game.init()
+        children = (child.as_dict(["pid", "cmdline"]) for child in psutil.Process().children())
+        engine = next(child for child in children if str(settings) in (child["cmdline"] or ()))
+        arguments = engine["cmdline"]
         instance = arguments[arguments.index("+viz_instance_id") + 1]
-        return Janitor(engine.pid, [scratch, *Path("/dev/shm").glob(f"ViZDoom*{instance}")])
+        return Janitor(engine["pid"], [scratch, *Path("/dev/shm").glob(f"ViZDoom*{instance}")])
 
     def _reset(self, seed: int) -> Arrays:
         self._janitor = self._janitor or self._start_engine()

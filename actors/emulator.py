@@ -51,7 +51,7 @@ class Emulator(ABC):
         return step._replace(truncated=True) if self._steps_left == 0 else step
 
     def shows_masks(self, seed: int) -> bool:
-        """Whether it says which actions are allowed. Finding out may take a reset."""
+        """Whether it says which actions are allowed. Finding out takes a reset, which is checked."""
         return False
 
     def save(self) -> Any:

@@ -2,7 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -14,9 +14,11 @@ from mentee.actors.catalogue import make_emulator
 from mentee.actors.emulator import Emulator
 from mentee.actors.forks import Pool, forks_for
 from mentee.actors.inference import advance_stacks, ask_policy, show_frame
+from mentee.actors.watchdog import watchdog_for_this_thread
 from mentee.core.action_log import LoggedGame
+from mentee.core.errors import MenteeError
 from mentee.core.policy import Policy
-from mentee.core.seeds import Purpose, derive_seed
+from mentee.core.seeds import Purpose, derive_seed, keeping_global_generators
 from mentee.core.settings import Config
 
 
@@ -27,6 +29,7 @@ class Game:
     actions: list[Any] = field(default_factory=list)  # only where it is played to be a demonstration
     steps: int = 0
     success: bool | None = None
+    cut: bool = False  # by `eval.max_steps`
 
     def logged(self) -> LoggedGame:
         one_integer = isinstance(self.actions[0], int)
@@ -34,6 +37,7 @@ class Game:
         return LoggedGame(seed=self.seed, score=self.score, actions=actions)
 
 
+@keeping_global_generators()
 def play_games(
     policy: Policy,
     config: Config,
@@ -81,8 +85,20 @@ def _play(
 ) -> dict[int, Game]:
     """Each wanted game, from `width` emulators."""
     played, numbers = dict[int, Game](), iter(wanted)
-    with ExitStack() as open_emulators:
-        emulators = [open_emulators.enter_context(make_emulator(config.env)) for _ in range(width)]
+    with ExitStack() as stack:
+        watchdog = stack.enter_context(closing(watchdog_for_this_thread(config.actors.timeout)))
+
+        def timed(work: Callable[..., Any], *arguments: Any) -> Any:
+            try:
+                watchdog.call = object()
+                return work(*arguments)
+            except TimeoutError as error:
+                raise MenteeError(f"{config.env.id} hung: {error}.") from None
+            finally:
+                watchdog.call = None
+
+        seeds = (derive_seed(config.seed, purpose, number, 0) for number in wanted[:width])
+        emulators: list[Emulator] = [stack.enter_context(timed(make_emulator, config.env, seed)) for seed in seeds]
         spaces = emulators[0].spaces.model_copy(update={"memory": config.network.memory})
         states = spaces.empty_observations(len(emulators), spaces.stack)
         games: dict[int, Game] = {}
@@ -94,7 +110,7 @@ def _play(
                 seed = derive_seed(config.seed, purpose, number)
                 games[row] = played[number] = Game(seed)
                 rngs[row] = np.random.default_rng([seed, number])
-                show_frame(states, row, emulators[row].reset(seed), first=True)
+                show_frame(states, row, timed(emulators[row].reset, seed), first=True)
                 if watch:
                     watch(emulators[row])
 
@@ -107,7 +123,7 @@ def _play(
             advance_stacks(states, answer.memory, rows)
             for row, action in zip(rows, spaces.actions.to_env(answer.actions), strict=True):
                 game = games[row]
-                step = emulators[row].step(action)
+                step = timed(emulators[row].step, action)
                 game.score += step.reward
                 game.actions += [action] * (purpose == Purpose.DEMONSTRATION)
                 game.steps += 1
@@ -116,5 +132,6 @@ def _play(
                     watch(emulators[row])
                 show_frame(states, row, step.observation, first=step.life_lost)
                 if step.terminated or step.truncated or game.steps == config.eval.max_steps:
+                    game.cut = not (step.terminated or step.truncated)
                     deal(row)
     return played

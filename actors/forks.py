@@ -5,10 +5,11 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection, wait
 from typing import Any, Protocol, TypeVar
 
+import psutil
 import torch
 
 from mentee.actors.catalogue import is_built_in
@@ -16,6 +17,7 @@ from mentee.core.devices import usable_cores
 from mentee.core.errors import MenteeError
 
 Outcome = TypeVar("Outcome")
+_FROZEN_SECONDS = 60
 
 
 class Pool(Protocol):
@@ -42,7 +44,7 @@ class Forks:
                     while waiting and len(running) < self.width:
                         pipe, tidying = _fork(waiting[0][1])
                         running[pipe] = waiting.pop(0)[0], tidying
-                    pipe, *_ = wait(running)  # type: ignore[assignment]
+                    pipe = _next_ready(list(running))
                     finished, tidying = running.pop(pipe)
                     with tidying:
                         done[finished] = _receive(pipe)
@@ -70,6 +72,18 @@ def _fork(job: Callable[[], Any]) -> tuple[Connection, ExitStack]:
     for callback in (receiver.close, process.join, process.kill):
         tidying.callback(callback)
     return receiver, tidying
+
+
+def _next_ready(pipes: list[Connection]) -> Any:
+    """A job may take any time, unless its process is frozen."""
+    frozen = 0
+    while not (ready := wait(pipes, timeout=1)):
+        with suppress(psutil.Error):
+            states = [psutil.Process(child.pid).status() for child in multiprocessing.active_children()]
+            frozen = frozen + 1 if psutil.STATUS_STOPPED in states else 0
+        if frozen > _FROZEN_SECONDS:
+            raise MenteeError(f"An emulator's process has been stopped for {_FROZEN_SECONDS} s. Try again.")
+    return ready[0]
 
 
 def _serve(job: Callable[[], Any], sender: Connection) -> None:

@@ -48,7 +48,7 @@ GENERATORS: dict[str, tuple[str, Callable[[Emulator], Expert]]] = {
 }
 
 
-def generate(name: str, config: Config, corrected: bool = True) -> Iterator[Demonstration]:
+def generate(name: str, config: Config) -> Iterator[Demonstration]:
     """`expert.episodes` games that reach the goal, on seeds that training and evaluation never use."""
     playable, make_expert = GENERATORS[name]
     if not config.env.id.startswith(playable):
@@ -62,7 +62,7 @@ def generate(name: str, config: Config, corrected: bool = True) -> Iterator[Demo
             seed = derive_seed(config.seed, Purpose.DEMONSTRATION, attempt)
             first, logged, steps = _play(emulator, expert, seed, detours)
             if steps[-1].terminated:
-                rollout = as_rollout(emulator.spaces, first, logged, steps, corrected)
+                rollout = as_rollout(emulator.spaces, first, logged, steps)
                 yield Demonstration(logged, Rendered(rollout, emulator.success))
                 if not (missing := missing - 1):
                     return

@@ -6,13 +6,16 @@ from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Dict
+from gymnasium.wrappers import TimeLimit
 
+from mentee.actors.contract import Contract, Info, layers_of
 from mentee.actors.emulator import Emulator, Step
 from mentee.actors.gym_spaces import read_spaces
 from mentee.actors.registry import make_env
 from mentee.actors.states import EnvStates
 from mentee.core.action_log import Origin
 from mentee.core.errors import MenteeError
+from mentee.core.seeds import seed_global_generators
 from mentee.core.settings import EnvSettings
 from mentee.core.spaces import MASK, VECTOR, Arrays
 
@@ -28,6 +31,13 @@ class GymEmulator(Emulator):
         self._states = EnvStates(env)
         self.frames_per_second = env.metadata.get("render_fps") or 30
         self.spaces = read_spaces(env.observation_space, env.action_space, settings)
+        self._contract = Contract(env, settings.id, self.spaces)
+        limits = [layer._max_episode_steps for layer in layers_of(env) if isinstance(layer, TimeLimit)]
+        if limits:
+            self.spaces = self.spaces.model_copy(update={"time_limit": -(-min(limits) // self._frame_skip)})
+        # Some environments draw from their spaces.
+        for space in (env.observation_space, env.action_space):
+            space.seed(np.random.randint(2**31))
         self._mask_is_observed = isinstance(env.observation_space, Dict) and MASK in env.observation_space.spaces
         method = env.has_wrapper_attr(_MASK_METHOD) and env.get_wrapper_attr(_MASK_METHOD)
         self._ask_for_mask = method if callable(method) else None
@@ -37,9 +47,8 @@ class GymEmulator(Emulator):
             self.spaces = self.spaces.model_copy(update={"masked": True})
 
     def shows_masks(self, seed: int) -> bool:
-        if not self.spaces.discrete:
-            return False
-        return self._mask_is_observed or bool(self._ask_for_mask) or MASK in self._env.reset(seed=seed)[1]
+        info = self._contract.reset(seed=seed)[2]
+        return self.spaces.discrete and (self._mask_is_observed or bool(self._ask_for_mask) or MASK in info)
 
     def save(self) -> Any:
         state = self._states.save()
@@ -60,11 +69,11 @@ class GymEmulator(Emulator):
         return self._env.render() if self._env.render_mode == "rgb_array" else None
 
     def _reset(self, seed: int) -> Arrays:
-        return self._begin(seed, None, *self._env.reset(seed=seed))
+        return self._begin(seed, None)
 
     def _reset_to(self, seed: int, origin: Origin) -> Arrays:
         try:
-            first = self._begin(seed, origin, *self._env.reset(seed=seed, options=copy.deepcopy(origin.options)))
+            first = self._begin(seed, origin, options=copy.deepcopy(origin.options))
             if origin.state is not None:
                 self._states.set_initial(copy.deepcopy(origin.state))
         except (MenteeError, AssertionError, LookupError, TypeError, ValueError) as error:
@@ -72,27 +81,29 @@ class GymEmulator(Emulator):
             raise MenteeError(f"its reset options or initial states do not fit {self.settings.id}: {problem}") from None
         return first
 
-    def _begin(self, seed: int, origin: Origin | None, observation: Any, info: dict[str, Any]) -> Arrays:
+    def _begin(self, seed: int, origin: Origin | None, **arguments: Any) -> Arrays:
+        seed_global_generators(seed)
+        observation, encoded, info = self._contract.reset(seed=seed, **arguments)
         self._beginning = seed, origin
         self.info = {}
         self.success = None
         self._note(info)
-        return self._encode(observation, info, over=False)
+        return self._with_mask(encoded, observation, info, over=False)
 
     def _step(self, action: Any) -> Step:
         total, frames = 0.0, 0
         while True:
-            observation, reward, terminated, truncated, info = self._env.step(action)
-            total += float(reward)
+            observation, reward, terminated, truncated, info = self._contract.step(action)
+            total += reward
             frames += 1
             self._note(info)
             self._note_success(info)
-            if terminated or truncated or frames == self._frame_skip:
-                encoded = self._encode(observation, info, over=terminated or truncated)
+            if (over := terminated or truncated) or frames == self._frame_skip:
+                encoded = self._with_mask(self._contract.encode(observation, over), observation, info, over)
                 return Step(encoded, total, frames, terminated, truncated)
 
-    def _encode(self, observation: Any, info: dict[str, Any], over: bool) -> Arrays:
-        self._observation = self.spaces.encode(observation)
+    def _with_mask(self, encoded: Arrays, observation: Any, info: Info, over: bool) -> Arrays:
+        self._observation = encoded
         if self.spaces.masked:
             mask = observation[MASK] if self._mask_is_observed else info.get(MASK)
             if mask is None and self._ask_for_mask:
@@ -102,7 +113,7 @@ class GymEmulator(Emulator):
             self._observation[MASK] = self.spaces.encode_mask(mask)
         return self._observation
 
-    def _note(self, info: dict[str, Any]) -> None:
+    def _note(self, info: Info) -> None:
         for key in self.settings.metrics:
             if info.get(key) is not None:
                 try:
@@ -112,7 +123,7 @@ class GymEmulator(Emulator):
                 if math.isfinite(value):
                     self.info[key] = value
 
-    def _note_success(self, info: dict[str, Any]) -> None:
+    def _note_success(self, info: Info) -> None:
         """Each key keeps the meaning that its field gives it: at the end, or at any step."""
         if _is_flag(at_end := info.get("is_success")):
             self.success = bool(at_end)

@@ -18,6 +18,7 @@ Path = tuple[str | int, ...]
 # The default convolutions need 36 pixels a side; anything smaller is read as a vector.
 SMALLEST_IMAGE = 36
 _LARGEST_UNRESIZED = 128
+_TINY = 0.01
 _WIDEST = 2**20  # of the vector, and of the policy's outputs
 
 
@@ -27,7 +28,7 @@ def read_spaces(observations: Space[Any], actions: Space[Any], settings: EnvSett
         vector_parts=tuple(part for part in parts if isinstance(part, Numbers | Choice)),
         images=tuple(part for part in parts if isinstance(part, Image)),
         unread=tuple(part for part in parts if isinstance(part, str)),
-        actions=_actions(actions),
+        actions=read_actions(actions),
         stack=settings.frame_stack or 1,
     )
     if not spaces.images and not spaces.vector_width:
@@ -49,7 +50,7 @@ def _observation_parts(
             yield Choice(path=path, width=int(space.n), start=int(space.start))
         case Box() | MultiBinary() | MultiDiscrete():
             if math.prod(space.shape):
-                yield _image(space, path, settings) or Numbers(path=path, shape=space.shape)
+                yield _image(space, path, settings) or Numbers(path=path, shape=space.shape, tiny_ranges=_tiny(space))
         case _ if space.dtype is not None and space.dtype.kind == "U":
             yield "/".join(map(str, path))
         case _:
@@ -70,13 +71,21 @@ def _image(space: Space[Any], path: Path, settings: EnvSettings) -> Image | None
     return Image(path=path, shape=(*size, channels), channels_first=channels_first, native_shape=shape, white=white)
 
 
+def _tiny(space: Space[Any]) -> tuple[tuple[int, float], ...]:
+    if not isinstance(space, Box):
+        return ()
+    low, high = space.low.ravel().astype(float), space.high.ravel().astype(float)
+    places = np.flatnonzero((low > -_TINY) & (low < high) & (high < _TINY))
+    return tuple(zip(places.tolist(), (high[places] - low[places]).tolist(), strict=True))
+
+
 def _white(space: Space[Any]) -> float | None:
     if isinstance(space, Box) and space.dtype.kind == "f" and not space.low.any():
         return next((white for white in (1, 255) if (space.high == white).all()), None)
     return None
 
 
-def _actions(space: Space[Any]) -> Actions:
+def read_actions(space: Space[Any]) -> Actions:
     match space:
         case Discrete():
             return DiscreteActions(count=int(space.n), start=int(space.start))

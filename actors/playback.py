@@ -1,7 +1,7 @@
 """Turns action logs into pixels, through the emulators that actors use."""
 
-import math
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,30 +27,29 @@ class Rendered(NamedTuple):
     success: bool | None  # if the environment says
 
 
-def render(
-    games: Iterable[tuple[int, LoggedGame]], settings: EnvSettings, corrected: bool = True
-) -> Iterator[Rendered]:
+def render(games: Iterable[tuple[int, LoggedGame]], settings: EnvSettings) -> Iterator[Rendered]:
     """Each game comes with the number that an error should call it by."""
     with make_unlimited(settings) as emulator:
         for number, game in games:
             first = emulator.reset(game.seed, game.origin)
             steps = list(checked_steps(emulator, game, number))
-            yield Rendered(as_rollout(emulator.spaces, first, game, steps, corrected), emulator.success)
+            yield Rendered(as_rollout(emulator.spaces, first, game, steps), emulator.success)
 
 
-def as_rollout(spaces: Spaces, first: Arrays, game: LoggedGame, steps: list[Step], corrected: bool) -> Rollout:
-    """Imitation wants the corrected actions. Replay wants those that were played, since it learns what they led to."""
-    actions = game.taught_actions() if corrected else game.actions
+def as_rollout(spaces: Spaces, first: Arrays, game: LoggedGame, steps: list[Step]) -> Rollout:
     if len(steps) <= game.first_taught:
         raise MenteeError("a game ends within its lead_in")
     shown = slice(game.first_taught, len(steps))
-    return Rollout.of_game(
+    rollout = Rollout.of_game(
         spaces.stack_observations([first, *(step.observation for step in steps)][game.first_taught :]),
         spaces.stack,
-        spaces.actions.from_env(_within_bounds(spaces.actions, np.array(actions[shown]))),
+        spaces.actions.from_env(np.array(game.actions[shown])),
         np.array([step.reward for step in steps[shown]]),
         np.array([step.terminated or step.life_lost for step in steps[shown]]),
     )
+    if not game.corrections:
+        return rollout
+    return replace(rollout, labels=spaces.actions.from_env(np.array(game.taught_actions()[shown]))[:, None])
 
 
 def own_settings(recorded: EnvSettings, trusted: EnvSettings | None) -> Description:
@@ -88,32 +87,21 @@ def _refuse_code(env: EnvSettings) -> None:
 
 def checked_steps(emulator: Emulator, game: LoggedGame, number: int) -> Iterator[Step]:
     score = 0.0
-    for action in played_actions(emulator.spaces.actions, game, number):
+    for action in played_actions(emulator.spaces.actions, game):
         step = emulator.step(action)
         score += step.reward
         yield step
         # A game without a score was recorded elsewhere, where it may have had more time.
         if step.terminated or (step.truncated and game.score is not None):
             break
-    if game.score is not None and not math.isclose(score, game.score, rel_tol=1e-4, abs_tol=1e-4):
+    if not game.has_score(score):
         raise MenteeError(f"game {number} replays to {score:g}, not to its recorded score of {game.score:g}")
 
 
-def played_actions(space: Actions, game: LoggedGame, number: int) -> Any:
-    try:
-        logged = np.array(game.actions, np.float64)
-    except (ValueError, OverflowError):
-        raise MenteeError(f"the actions of game {number} differ in length, or are too large") from None
-    logged = _within_bounds(space, logged)
+def played_actions(space: Actions, game: LoggedGame) -> Any:
+    logged = np.array(game.actions, np.float64)
     scaled = space.from_env(logged)
     if not isinstance(space, ContinuousActions):
         return space.to_env(scaled)
     # Not by way of the policy's scale: a simulation can turn that rounding into another game.
-    return logged.astype(space.dtype).reshape(-1, *space.shape)
-
-
-def _within_bounds(space: Actions, actions: np.ndarray) -> np.ndarray:
-    """Clipped as the actors clip theirs. A controller often asks for more than the environment gives."""
-    if isinstance(space, ContinuousActions) and actions.size == len(actions) * space.width:
-        return actions.reshape(len(actions), -1).clip(space.low, space.high)
-    return actions
+    return logged.reshape(len(logged), -1).clip(space.low, space.high).astype(space.dtype).reshape(-1, *space.shape)

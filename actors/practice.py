@@ -52,7 +52,7 @@ def survey(config: Config, games: Sequence[tuple[int, LoggedGame]]) -> Iterator[
 
 
 def _track(emulator: Emulator, world: Map, game: LoggedGame, number: int) -> Track:
-    origin, actions = game.origin, played_actions(emulator.spaces.actions, game, number)
+    origin, actions = game.origin, played_actions(emulator.spaces.actions, game)
     emulator.reset(game.seed, origin)
     history = np.array(actions)
     spacing = max(1, min(_START_SPACING, len(actions) // _PARTS), len(actions) // _MOST_STARTS)

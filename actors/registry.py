@@ -1,10 +1,12 @@
 """Finds and makes the Gymnasium environment that `env.id` names."""
 
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
+from mentee.actors.contract import layers_of
 from mentee.actors.providers import import_until_registered
 from mentee.core import own_code
 from mentee.core.errors import MenteeError, nearest
@@ -33,13 +35,18 @@ def make_env(settings: EnvSettings) -> gymnasium.Env[Any, Any]:
 
 def refuse_one_shared_env(settings: EnvSettings) -> None:
     """Slots that stepped the same object would mix their episodes, with no error."""
-    spec = find_spec(settings.id)
-    if spec.id == _UNREGISTERED and not isinstance(spec.entry_point, type):
+    if function_of(settings.id):
         with make_env(settings) as first:
             pass
         with make_env(settings) as second:
             if first.unwrapped is second.unwrapped:
                 raise MenteeError(f"env.id: {settings.id} returns the same object each time. Make a new one inside it.")
+
+
+def function_of(env_id: str) -> Callable[..., gymnasium.Env[Any, Any]] | None:
+    """The user's function that makes the environment, if the id names one."""
+    maker = (spec := find_spec(env_id)).entry_point
+    return maker if spec.id == _UNREGISTERED and callable(maker) and not isinstance(maker, type) else None
 
 
 def find_spec(env_id: str) -> EnvSpec:
@@ -81,10 +88,9 @@ def _wrapped(env: gymnasium.Env[Any, Any], wrapper: Wrapper, env_id: str) -> gym
 
 
 def _refuse_running_statistics(env: gymnasium.Env[Any, Any]) -> None:
-    while isinstance(env, gymnasium.Wrapper):
-        if isinstance(env, gymnasium.wrappers.NormalizeObservation | gymnasium.wrappers.NormalizeReward):
+    for layer in layers_of(env):
+        if isinstance(layer, gymnasium.wrappers.NormalizeObservation | gymnasium.wrappers.NormalizeReward):
             raise MenteeError(
-                f"{type(env).__name__} keeps statistics that no checkpoint would hold. Leave it out: "
+                f"{type(layer).__name__} keeps statistics that no checkpoint would hold. Leave it out: "
                 "network.normalise and algo.rewards=normalised do the same, and are saved."
             )
-        env = env.env

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mentee.actors.catalogue import make_emulator
+from mentee.actors.contract import BrokenContract
 from mentee.actors.emulator import Emulator, Step
 from mentee.actors.practice import Attempt, Coach
 from mentee.actors.watchdog import Watchdog
@@ -89,7 +90,9 @@ class Slot:
         while True:
             try:
                 self._watchdog.call = object()
-                self._emulator = make_emulator(self._settings)
+                self._emulator = make_emulator(
+                    self._settings, derive_seed(self._run_seed, Purpose.TRAINING, self.index)
+                )
                 return self._begin_game()
             except Exception as error:
                 self._discard(error)
@@ -108,6 +111,8 @@ class Slot:
 
     def _discard(self, error: Exception) -> None:
         self.close()
+        if isinstance(error, BrokenContract):
+            raise error
         # Hangs are counted over all slots, since each costs a whole timeout.
         self._failures = max(self._failures + 1, self._watchdog.hangs)
         if self._failures > _FAILURES_ALLOWED_IN_A_ROW:

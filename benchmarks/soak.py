@@ -73,7 +73,7 @@ def soak(scratch, minutes, seed):
             run.next_row(lambda row, restarts=restarts: row["restarts"] >= restarts)
             time.sleep(max(0, started + 60 * (len(totals) + 1) - time.monotonic()))
             row = run.next_row(lambda row: row["actors"] == ACTORS)
-            totals.append(run.ram())
+            totals.append(run.memory())
             drivers.append(psutil.Process(run.driver.pid).memory_info().rss / 1e6)
             figures = f"{row['steps']:,} | {row['score']:.2f} | {row['restarts']} | {totals[-1]:,.0f}"
             print(f"| {(time.monotonic() - started) / 60:.0f} | {fault} | {figures} | {drivers[-1]:,.0f} |", flush=True)

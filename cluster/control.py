@@ -1,7 +1,9 @@
 """How `status`, `scale` and `stop` reach a live run: a named actor, and two files. It imports little, to start fast."""
 
 import asyncio
+import os
 from pathlib import Path
+from time import monotonic
 from typing import Any, NamedTuple
 
 NAME = "control"
@@ -9,14 +11,12 @@ NAME = "control"
 ACCESS_FILE = "ray.json"
 # It reaches every run that trains into the folder: one without Ray too, and one that is still starting.
 STOP_FILE = "stop"
+NOT_RESPONDING = "not responding"
+_DRIVER_SECONDS = 6
 
 
-def take_stop_request(folder: Path) -> bool:
-    try:
-        (folder / STOP_FILE).unlink()
-    except FileNotFoundError:
-        return False
-    return True
+def is_asked_to_stop(folder: os.PathLike[str]) -> bool:
+    return Path(folder, STOP_FILE).exists()
 
 
 class Order(NamedTuple):
@@ -31,15 +31,28 @@ class Control:
         self._status: dict[str, Any] = {"state": "starting"}
         self._orders: asyncio.Queue[Order] = asyncio.Queue()
         self._answers: list[asyncio.Future[str | None]] = []
+        self._heard: set[str] = set()
+        self._silent: list[str] = []
+        self._visited_at, self._stop_ordered = monotonic(), False
 
     def __repr__(self) -> str:
         return NAME
 
     async def status(self) -> dict[str, Any]:
-        return self._status
+        silent = ["driver"] if monotonic() - self._visited_at > _DRIVER_SECONDS else self._silent
+        return self._status | ({"state": NOT_RESPONDING, "silent": silent} if silent else {})
+
+    async def beat(self, name: str) -> None:
+        self._heard.add(name)
+
+    async def take_beats(self, silent: list[str]) -> tuple[set[str], bool]:
+        """The members that were heard since the last call, and whether the run is to stop."""
+        heard, self._heard, self._silent, self._visited_at = self._heard, set(), silent, monotonic()
+        return heard, self._stop_ordered
 
     async def order(self, actors: int | None) -> str | None:
         """Once the driver has seen the order: why it was refused, if it was."""
+        self._stop_ordered |= actors is None
         self._orders.put_nowait(Order(len(self._answers), actors))
         self._answers.append(asyncio.get_running_loop().create_future())
         return await self._answers[-1]

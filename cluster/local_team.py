@@ -8,17 +8,17 @@ from typing import Any
 import torch
 
 from mentee.actors.watchdog import watchdog_for_this_thread
-from mentee.cluster.plan import Plan, lay_out
+from mentee.cluster.plan import Plan, lay_out_here
 from mentee.cluster.recovery import PATIENCE_SECONDS, STORE, MendingTeam
-from mentee.cluster.replay_service import EMBEDDED_NOTICE, ReplayService
+from mentee.cluster.replay_service import EMBEDDED_NOTICE, TOO_LARGE_NOTICE, ReplayService
 from mentee.cluster.team import Team
 from mentee.cluster.trainer import Snapshot, Trainer
 from mentee.cluster.worker import Worker
-from mentee.core.devices import usable_cores
 from mentee.core.errors import MenteeError
 from mentee.core.messages import Harvest, Weights
 from mentee.learner.progress import Report
 from mentee.replay.chunks import Chunk
+from mentee.replay.spool import Spool
 from mentee.replay.store import ChunkStore, StoreLost
 
 
@@ -64,13 +64,14 @@ class _LocalTeam(MendingTeam):
         config = plan.config
         super().__init__(config.actors.wait or PATIENCE_SECONDS)
         self._plan, self._trainer = plan, Trainer()
-        self.layout = lay_out(config, plan.blueprint, usable_cores(), torch.cuda.device_count())
+        self.layout = lay_out_here(plan)
+        self._fits = plan.fits_in_redis
         self._service = stack.enter_context(closing(ReplayService()))
         self._store = store = self._open_store([]) if plan.needs_store else None
         if store is self._service:
-            plan.announce(EMBEDDED_NOTICE)
-        beginning = plan.last_checkpoint(), plan.first_weights, plan.teacher.score
-        self._trainer.start(config, plan.blueprint, self.layout, store, *beginning)
+            plan.announce(EMBEDDED_NOTICE if self._fits else TOO_LARGE_NOTICE)
+        self._trainer.start(config, plan.blueprint, self.layout, store, plan.beginning())
+        stack.callback(self._trainer.close)
         outlet = store if plan.off_policy else None
         worker = Worker("actor", config, plan.blueprint, outlet, watchdog_for_this_thread, plan.tracks)
         self._worker = stack.enter_context(closing(worker))
@@ -79,8 +80,11 @@ class _LocalTeam(MendingTeam):
     def snapshot(self) -> Snapshot:
         return self._trainer.snapshot()
 
-    def add_demonstrations(self, chunks: list[Chunk]) -> None:
+    def add_demonstrations(self, chunks: Spool) -> None:
         self._plan.add_demonstrations(chunks, self._store)
+
+    def hurry(self) -> None:
+        """It has no other process to wait for."""
 
     def publish(self, row: dict[str, Any]) -> None:
         """Without Ray, `mentee status` reads the run's folder."""
@@ -103,7 +107,7 @@ class _LocalTeam(MendingTeam):
         self._count_loss(STORE, loss)
 
     def _open_store(self, unsaved: list[Chunk]) -> ChunkStore:
-        store = self._service.open(self._plan.config.replay.url) or self._service
+        store = self._service.open(self._plan.config.replay.url, self._fits) or self._service
         self._plan.stock(store, unsaved)
         return store
 
@@ -113,5 +117,6 @@ def local_team(plan: Plan) -> Iterator[Team]:
     with ExitStack() as stack:
         # The process may be the user's own program.
         stack.callback(torch.set_num_threads, torch.get_num_threads())
-        stack.callback(torch.set_flush_denormal, False)
+        stack.callback(torch.set_flush_denormal, not torch.tensor(1e-40).item())
+        stack.callback(setattr, torch.backends.cudnn, "deterministic", torch.backends.cudnn.deterministic)
         yield _LocalTeam(plan, stack)

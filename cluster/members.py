@@ -27,7 +27,7 @@ class Whereabouts(NamedTuple):
 
 class Member:
     def __init__(self, role: type, name: str, arguments: Sequence[Any] = (), **options: Any) -> None:
-        self.name = name
+        self.name, self.killed = name, False
         actor: Any = ray.remote(role)
         self.handle = actor.options(name=name, **options).remote(*arguments)
         self._greeting = self.handle.__ray_call__.remote(_greet)
@@ -38,6 +38,9 @@ class Member:
         if not self._whereabouts and ray.wait([self._greeting], timeout=0)[0]:
             self._whereabouts = fetch(self._greeting)
         return self._whereabouts
+
+    def has_started(self) -> bool:
+        return self._whereabouts is not None
 
     def connect(self, store: ChunkStore) -> None:
         """Hand a worker a new store. One that is still starting does not count as started until it has that."""
@@ -66,13 +69,14 @@ class Member:
         return ""
 
     def kill(self) -> None:
+        self.killed = True
         ray.kill(self.handle)
 
 
 def dismiss(members: Sequence[Member]) -> None:
     """Let those that have started close what they hold, and end them all."""
     deadline = monotonic() + _CLOSING_SECONDS
-    for closing in [member.handle.close.remote() for member in members if member._whereabouts]:
+    for closing in [member.handle.close.remote() for member in members if member.has_started()]:
         with suppress(MenteeError):
             fetch(closing, max(0, deadline - monotonic()))
     for member in members:

@@ -20,7 +20,7 @@ class Orders:
         beside_driver = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
         options = {"num_cpus": 0, "max_restarts": -1, "scheduling_strategy": beside_driver}
         try:
-            self._control = actor.options(name=NAME, namespace=run, **options).remote()
+            self.control = actor.options(name=NAME, namespace=run, **options).remote()
         except ValueError:
             raise MenteeError(
                 f"A run named {run} is training on this cluster now. Stop it with `mentee stop {run} --address ...`, "
@@ -28,7 +28,7 @@ class Orders:
             ) from None
         self._left: Any = None
         # A standing call, so that an order is already here when a stretch of training ends.
-        self._next_order = self._control.next_order.remote()
+        self._next_order = self.control.next_order.remote()
 
     def exchange(self, status: dict[str, Any], obey: Callable[[int | None], None]) -> None:
         """Obey any order that has come, and leave the status. A MenteeError from `obey` is a refusal."""
@@ -41,10 +41,10 @@ class Orders:
                     refusals[number] = None
                 except MenteeError as refusal:
                     refusals[number] = str(refusal)
-            self._next_order = self._control.next_order.remote()
+            self._next_order = self.control.next_order.remote()
         # Statuses must not pile up before an actor that is still starting.
         if refusals or not self._left or ray.wait([self._left], timeout=0)[0]:
-            self._left = self._control.leave.remote(status, refusals)
+            self._left = self.control.leave.remote(status, refusals)
 
     def close(self) -> None:
-        ray.kill(self._control)
+        ray.kill(self.control)

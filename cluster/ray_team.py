@@ -7,27 +7,25 @@ from itertools import count
 from time import monotonic
 from typing import Any
 
-import torch
-
 from mentee.actors.watchdog import FatalWatchdog
 from mentee.cluster import logbook
-from mentee.cluster.control import take_stop_request
+from mentee.cluster.control import is_asked_to_stop
+from mentee.cluster.liveness import LivenessMonitor, start_beating
 from mentee.cluster.members import Member, dismiss
 from mentee.cluster.orders import Orders
 from mentee.cluster.placement import Reservation, autoscales, describe_need, learner_needs, place
-from mentee.cluster.plan import Plan, lay_out, policy_lag
+from mentee.cluster.plan import Plan, lay_out_here, policy_lag
 from mentee.cluster.recovery import PATIENCE_SECONDS, STORE, Lost, MendingTeam
 from mentee.cluster.remote import RayCrew, RemoteStore, fetch
-from mentee.cluster.replay_service import EMBEDDED_NOTICE, ReplayService
+from mentee.cluster.replay_service import EMBEDDED_NOTICE, TOO_LARGE_NOTICE, ReplayService
 from mentee.cluster.runtime import Session
 from mentee.cluster.staffing import Staffing
 from mentee.cluster.team import Team
 from mentee.cluster.trainer import Snapshot, Trainer
 from mentee.cluster.worker import Worker
-from mentee.core.devices import usable_cores
 from mentee.core.errors import MenteeError
 from mentee.learner.progress import Report
-from mentee.replay.chunks import Chunk
+from mentee.replay.spool import Spool
 from mentee.replay.store import ChunkStore, StoreLost
 
 _LEARNER = "learner"
@@ -41,11 +39,7 @@ class RayTeam(MendingTeam):
         config, self._plan, self._private, self._orders = plan.config, plan, session.private, orders
         self._nodes_may_come = not self._private and (config.actors.wait is not None or autoscales())
         super().__init__(config.actors.wait or (_AUTOSCALING_SECONDS if self._nodes_may_come else PATIENCE_SECONDS))
-        self.layout = (
-            lay_out(config, plan.blueprint, usable_cores(), torch.cuda.device_count())
-            if self._private
-            else place(plan, self._nodes_may_come)
-        )
+        self.layout = lay_out_here(plan) if self._private else place(plan, self._nodes_may_come)
         policy_lag(config, self.layout.actors, self.layout.device)
         self._staffing = Staffing(config, self.layout, self._private, self._nodes_may_come)
         self._reservation = None if self._private else Reservation(learner_needs(self.layout))
@@ -55,7 +49,14 @@ class RayTeam(MendingTeam):
         self._crew: list[Member] = []  # the workers that hold the slots
         self._gathering_since: float | None = None
         self._row: dict[str, Any] = {}
-        self._state = "starting"
+        self._state, self._fits, self._hurried = "starting", plan.fits_in_redis, False
+        self._monitor = LivenessMonitor(
+            orders.control,
+            lambda: list(self._members.values()),
+            config.actors.timeout,
+            lambda: self._hurried or is_asked_to_stop(plan.folder),
+            plan.announce,
+        )
 
     def start(self) -> None:
         """Wait for all who were asked for, so that a seed fixes the run."""
@@ -63,7 +64,7 @@ class RayTeam(MendingTeam):
         while not self._crew:
             self._attempt(seconds=0)
             self._exchange()
-            if self._stop_ordered or take_stop_request(self._plan.folder):
+            if self._stop_ordered or is_asked_to_stop(self._plan.folder):
                 raise MenteeError("The run was stopped before it had started.")
             # However many actors share few cores, there is hope while they keep arriving.
             if (now := len(self._ready_workers())) > arrived:
@@ -83,13 +84,17 @@ class RayTeam(MendingTeam):
             return fetch(self._learner.snapshot.remote()) if self._learner_started else None
         return None
 
-    def add_demonstrations(self, chunks: list[Chunk]) -> None:
+    def add_demonstrations(self, chunks: Spool) -> None:
         self._plan.add_demonstrations(chunks, self._store)
+
+    def hurry(self) -> None:
+        self._hurried = True
 
     def publish(self, row: dict[str, Any]) -> None:
         self._row = row
 
     def close(self) -> None:
+        self._monitor.close()
         if learner := self._members.pop(_LEARNER, None):
             learner.kill()
         if self._reservation:
@@ -136,8 +141,10 @@ class RayTeam(MendingTeam):
                     raise MenteeError(str(error)) from None
                 return str(error)
         if not self._learner_started and self._members[_LEARNER].whereabouts():
-            weights = plan.last_checkpoint(), plan.first_weights, plan.teacher.score
-            fetch(self._learner.start.remote(plan.config, plan.blueprint, self.layout, self._store, *weights))
+            arguments = plan.config, plan.blueprint, self.layout, self._store, plan.beginning()
+            if trouble := fetch(self._learner.start.remote(*arguments)):
+                plan.announce(f"The learner trains on the CPU, since on its node {trouble}.")
+                self.layout = self.layout._replace(device="cpu", batched=plan.config.actors.inference == "batched")
             self._learner_started = True
         if self._learner_started:
             self._deal()
@@ -171,13 +178,14 @@ class RayTeam(MendingTeam):
         cpus = 0 if self._private else cpus
         self._members[name] = Member(role, name, arguments, namespace=self._plan.name, num_cpus=cpus, **options)
         self._members[name].handle.__ray_call__.remote(logbook.begin)
+        self._members[name].handle.__ray_call__.remote(start_beating, self._orders.control, name)
 
     def _open_store(self) -> None:
         plan, service = self._plan, self._members[STORE]
         host = None if self._private or not (place := service.whereabouts()) else place.host
-        store = fetch(service.handle.open.remote(plan.config.replay.url, host))
+        store = fetch(service.handle.open.remote(plan.config.replay.url, self._fits, host))
         if store is None and self._state == "starting":
-            plan.announce(EMBEDDED_NOTICE)
+            plan.announce(EMBEDDED_NOTICE if self._fits else TOO_LARGE_NOTICE)
         store = store or RemoteStore(service.handle)
         plan.stock(store, fetch(self._learner.unsaved_chunks.remote()) if self._learner_started else [])
         if self._learner_started:

@@ -8,15 +8,19 @@ from time import monotonic, sleep
 from typing import Any
 
 from mentee.cluster.connection import connect
-from mentee.cluster.control import NAME
+from mentee.cluster.control import NAME, NOT_RESPONDING
 from mentee.core.errors import MenteeError
 
 _POLL_SECONDS = 0.1
-_SCALING_SECONDS = 60
+_ANSWER_SECONDS, _SCALING_SECONDS, STOPPING_SECONDS = 10, 60, 300
 
 
 class NotTraining(MenteeError):
     """The run has no control actor: it has ended, or has yet to start."""
+
+
+class NoAnswer(MenteeError):
+    """Its control actor or its driver is frozen, or very busy."""
 
 
 class RemoteControl:
@@ -24,30 +28,37 @@ class RemoteControl:
         self._run, self._actor = run, actor
 
     def status(self) -> dict[str, Any]:
-        return {"name": self._run} | self._get(self._actor.status.remote())
+        try:
+            return {"name": self._run} | self._get(self._actor.status.remote(), _ANSWER_SECONDS)
+        except NoAnswer:
+            return {"name": self._run, "state": NOT_RESPONDING}
 
     def scale(self, actors: int) -> dict[str, Any]:
         """The status once that many are at work, or after a minute, since nodes may take much longer to come."""
-        if refusal := self._get(self._actor.order.remote(actors)):
+        if refusal := self._get(self._actor.order.remote(actors), STOPPING_SECONDS):
             raise MenteeError(refusal)
         deadline = monotonic() + _SCALING_SECONDS
-        while (status := self.status())["actors"] != actors and monotonic() < deadline:
+        while (status := self.status()).get("actors") != actors and monotonic() < deadline:
             sleep(_POLL_SECONDS)
         return status
 
     def stop(self) -> None:
         """The control actor is the last to go."""
+        deadline = monotonic() + STOPPING_SECONDS
         with suppress(NotTraining):
-            self._get(self._actor.order.remote(None))
-            while True:
+            self._get(self._actor.order.remote(None), STOPPING_SECONDS)
+            while monotonic() < deadline:
                 self.status()
                 sleep(_POLL_SECONDS)
+            raise NoAnswer(f"{self._run} has not ended in {STOPPING_SECONDS} s. End its driver, or its Ray job.")
 
-    def _get(self, reference: Any) -> Any:
+    def _get(self, reference: Any, seconds: float) -> Any:
         import ray
 
         try:
-            return ray.get(reference)
+            return ray.get(reference, timeout=seconds)
+        except ray.exceptions.GetTimeoutError:
+            raise NoAnswer(f"{self._run} has not answered in {seconds} s. End its driver, or its Ray job.") from None
         except ray.exceptions.RayActorError:
             raise NotTraining(f"{self._run} has just ended.") from None
 

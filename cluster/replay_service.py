@@ -8,6 +8,7 @@ from mentee.replay.server import PrivateRedis, find_server
 from mentee.replay.store import EXPERIENCE, EXPERT, ChunkStore, EmbeddedStore
 
 EMBEDDED_NOTICE = "No redis-server is on the PATH, so the embedded store holds demonstrations and replay."
+TOO_LARGE_NOTICE = "The demonstrations are too large for Redis here, so the embedded store keeps them on disk."
 
 
 class ReplayService(EmbeddedStore):
@@ -21,8 +22,8 @@ class ReplayService(EmbeddedStore):
     def __repr__(self) -> str:
         return "replay"
 
-    def open(self, url: str | None, host: str | None = None) -> ChunkStore | None:
-        """The user's Redis, or else a private one on `host` (by default a Unix socket), or else none.
+    def open(self, url: str | None, fits: bool, host: str | None = None) -> ChunkStore | None:
+        """The user's Redis, or else a private one on `host` (by default a Unix socket) if the data `fits`, or none.
 
         Each call gives a new store, which no writer to an earlier one can reach.
         """
@@ -31,7 +32,7 @@ class ReplayService(EmbeddedStore):
             from mentee.replay.redis_store import RedisStore
 
             self._redis = RedisStore(url)
-        elif program := find_server():
+        elif fits and (program := find_server()):
             self._server = PrivateRedis(program, host)
             self._redis = self._server.store
         logbook.note(f"Demonstrations and replay go to {self._redis or 'the embedded store'}.")

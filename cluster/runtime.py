@@ -7,6 +7,7 @@ import os
 import pickle
 import secrets
 import shutil
+import signal
 import site
 import sys
 import tempfile
@@ -16,16 +17,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import psutil
-import torch
 
 from mentee.cluster.connection import connect
 from mentee.cluster.control import ACCESS_FILE
-from mentee.cluster.plan import Plan, check_memory, lay_out
+from mentee.cluster.plan import Plan, check_memory, lay_out_here
 from mentee.cluster.shipping import job_brought_its_code, stage
-from mentee.core.devices import usable_cores
+from mentee.core.devices import usable_cores, usable_gpus
 from mentee.core.errors import MenteeError
-from mentee.core.files import write_atomically
-from mentee.core.janitor import Janitor
+from mentee.core.files import socket_folder, write_atomically
+from mentee.core.janitor import Janitor, shielding_children
 from mentee.core.settings import Config
 
 
@@ -43,7 +43,7 @@ def ray_session(plan: Plan, address: str | None) -> Iterator[Session]:
             # In a sweep, the run's actors share the room that has been set aside for it.
             private = ray.get_runtime_context().should_capture_child_tasks_in_placement_group
         else:
-            check_memory(lay_out(plan.config, plan.blueprint, usable_cores(), torch.cuda.device_count()).actors)
+            check_memory(lay_out_here(plan).actors)
             stack.enter_context(private_ray(plan.name, plan.folder, plan.announce))
         check_that_it_travels([plan.config])
         yield Session(private)
@@ -84,8 +84,11 @@ def on_a_cluster(
 
 
 @contextmanager
-def private_ray(name: str, folder: Path, announce: Callable[[str], None]) -> Iterator[None]:
-    """On loopback only, behind a token of its own, and leaving nothing in the user's home."""
+def private_ray(name: str, folder: os.PathLike[str], announce: Callable[[str], None]) -> Iterator[None]:
+    """On loopback only, behind a token of its own, and leaving nothing in the user's home.
+
+    Its logs, which hold whatever the environment prints, are for the user alone, and stay only after an error.
+    """
     settings = {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_USAGE_STATS_ENABLED": "0",
@@ -104,35 +107,35 @@ def private_ray(name: str, folder: Path, announce: Callable[[str], None]) -> Ite
         stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
         ray_constants.ENABLE_RAY_CLUSTER = False
         # Unless it finds this file in its home, Ray asks the cloud providers' metadata addresses where it is.
-        home = tempfile.mkdtemp(prefix="mentee-ray-")
-        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        home = socket_folder("mentee-", os.environ.get("RAY_TMPDIR"))
+        (home / "ray_bootstrap_config.yaml").write_text("{}")
         options: dict[str, Any] = {
             "namespace": name,
             "num_cpus": usable_cores(),
-            "num_gpus": torch.cuda.device_count(),
+            "num_gpus": usable_gpus(),
+            "_temp_dir": str(home / "ray"),
             "logging_level": logging.ERROR,
             "runtime_env": {"env_vars": {"HOME": str(Path.home())}},
         }
         tidying = stack.enter_context(ExitStack())
         stack.callback(ray.shutdown)
         # Packages installed with `pip install --user` are found through the home folder.
-        with environment({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}):
+        with environment({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}), shielding_children(signal.SIGHUP):
             try:
                 context = ray.init("local", **options)
             except Exception as error:  # Ray raises a bare Exception when its processes start too slowly.
                 raise MenteeError(f"Ray did not start. Try again, or use actors.count=0. ({error})") from None
-        # Only now: a start that fails or is interrupted leaves processes that have yet to look for the file.
-        tidying.callback(shutil.rmtree, home, ignore_errors=True)
         # Were this process killed, Ray's agents would stay for a minute, trying to tell a head that has died with it.
         for agent in _agents():
             tidying.callback(Janitor(agent.pid, []).dismiss)
-        access = folder / ACCESS_FILE
-        details = {"address": ray.get_runtime_context().gcs_address, "token": _token()}
+        access = Path(folder, ACCESS_FILE)
+        details = {"name": name, "address": ray.get_runtime_context().gcs_address, "token": _token()}
         write_atomically(access, json.dumps(details).encode(), mode=0o600)
-        stack.callback(access.unlink, missing_ok=True)
+        stack.callback(lambda: Path(folder, ACCESS_FILE).unlink(missing_ok=True))
         if context.dashboard_url:
             announce(f"Ray dashboard: http://{context.dashboard_url} (sign in with the token in {access})")
         yield
+    shutil.rmtree(home, ignore_errors=True)
 
 
 def _agents() -> Iterator[psutil.Process]:

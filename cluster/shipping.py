@@ -7,6 +7,7 @@ import shutil
 import sys
 from collections.abc import Iterable, Iterator
 from functools import partial
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
@@ -18,6 +19,7 @@ from mentee.core.errors import MenteeError
 from mentee.core.settings import Config
 
 _LARGEST_UPLOAD_BYTES = 100e6
+_FOLDERS = ("actors", "cluster", "configs", "core", "learner", "replay")
 
 
 def job_brought_its_code() -> bool:
@@ -28,8 +30,12 @@ def job_brought_its_code() -> bool:
 
 def stage(configs: Iterable[Config], folder: Path) -> list[Path]:
     """Copy it all into `folder`, and return the modules and packages there. Mentee comes first."""
-    package = Path(__file__).parents[1]
-    files = {file.relative_to(package.parent): file for file in _package_files(package)}
+    files: dict[Path, Path] = {}
+    # In a checkout without links, the folders do not lie inside the package's own.
+    for name in ("mentee", *(f"mentee.{folder}" for folder in _FOLDERS)):
+        package = Path(import_module(name).__path__[0])
+        own = (file for file in _package_files(package) if file.name not in _FOLDERS)
+        files |= {Path(*name.split("."), file.relative_to(package)): file for file in own}
     for config in {tuple(config.code_names): config for config in configs}.values():
         files |= users_files(config)
     if sum(file.stat().st_size for file in files.values()) > _LARGEST_UPLOAD_BYTES:

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from mentee.cluster.plan import Layout, Plan
 from mentee.cluster.trainer import Snapshot
 from mentee.learner.progress import Report
-from mentee.replay.chunks import Chunk
+from mentee.replay.spool import Spool
 
 
 class Team(Protocol):
@@ -18,7 +18,10 @@ class Team(Protocol):
     def snapshot(self) -> Snapshot | None:
         """None while the learner is being replaced."""
 
-    def add_demonstrations(self, chunks: list[Chunk]) -> None: ...
+    def add_demonstrations(self, chunks: Spool) -> None: ...
+
+    def hurry(self) -> None:
+        """The run is to stop, so wait less for any part that is frozen."""
 
     def publish(self, row: dict[str, Any]) -> None:
         """Give `mentee status` the newest row of metrics."""

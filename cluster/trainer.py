@@ -10,8 +10,8 @@ import torch
 from mentee.actors.batched_inference import InferenceServer
 from mentee.cluster import logbook
 from mentee.cluster.pipeline import Crew, Pipeline
-from mentee.cluster.plan import Layout, policy_lag
-from mentee.core.devices import keep_freed_memory
+from mentee.cluster.plan import Beginning, Layout, policy_lag
+from mentee.core.devices import gpu_trouble, keep_freed_memory
 from mentee.core.errors import MenteeError
 from mentee.core.messages import Harvest, Weights
 from mentee.core.policy import Blueprint
@@ -20,7 +20,8 @@ from mentee.core.settings import Config
 from mentee.core.spaces import Arrays
 from mentee.learner.algorithm import Context
 from mentee.learner.algorithms import ALGORITHMS
-from mentee.learner.checkpoint import Checkpoint
+from mentee.learner.best_policy import Candidate
+from mentee.learner.checkpoint import POLICY
 from mentee.learner.learner import Learner
 from mentee.learner.progress import Progress, Report
 from mentee.replay.cache import ReplayCache
@@ -33,6 +34,12 @@ class Snapshot(NamedTuple):
     progress: Progress
     state: Arrays
     new_chunks: list[Chunk]
+    best: Candidate | None  # since the last snapshot, by its training episodes
+
+    @property
+    def policy(self) -> Candidate:
+        arrays = {name.removeprefix(POLICY): array for name, array in self.state.items() if name.startswith(POLICY)}
+        return Candidate(arrays, self.progress.steps)
 
 
 class _Switch:
@@ -50,16 +57,17 @@ class Trainer:
         return "learner"
 
     def start(
-        self,
-        config: Config,
-        blueprint: Blueprint,
-        layout: Layout,
-        store: ChunkStore | None,
-        checkpoint: Checkpoint | None,
-        first_weights: Arrays,
-        teacher_score: float | None,
-    ) -> None:
-        """Not the constructor, whose errors Ray would report as an actor's death."""
+        self, config: Config, blueprint: Blueprint, layout: Layout, store: ChunkStore | None, beginning: Beginning
+    ) -> str | None:
+        """Gives the reason, if it must do without the GPU. Ray counts GPUs that PyTorch cannot use.
+
+        This is not the constructor, whose errors Ray would report as an actor's death.
+        """
+        if trouble := gpu_trouble() if layout.device == "cuda" else None:
+            if config.learner.device == "cuda":
+                raise MenteeError(f"learner.device=cuda, but on its node {trouble}. Set learner.device=cpu or auto.")
+            layout = layout._replace(device="cpu", batched=config.actors.inference == "batched")
+        checkpoint, first_weights, teacher_score, expert_sizes = beginning
         self._config, self._device, spaces = config, layout.device, blueprint.spaces
         progress = checkpoint.manifest.progress if checkpoint else Progress()
         seed = derive_seed(config.seed, Purpose.LEARNER, progress.steps)
@@ -71,9 +79,8 @@ class Trainer:
         self._unsaved: list[Chunk] = []
         store = store and cast(ChunkStore, self._switch)
         if store and config.expert.demos:
-            self._expert = ExpertTail(
-                store, ReplayCache(config.expert.cache, spaces, config.algo, device, rng, "expert.cache")
-            )
+            cache = ReplayCache(config.expert.cache, spaces, config.algo, device, rng, "expert.cache")
+            self._expert = ExpertTail(store, cache, expert_sizes, rng)
         if store and algorithm_class.off_policy:
             self._experience = ExperienceTail(
                 store, ReplayCache(config.replay.capacity, spaces, config.algo, device, rng)
@@ -90,6 +97,7 @@ class Trainer:
         self._server = InferenceServer(blueprint, device, config.env.count) if layout.batched else None
         self._pipeline = Pipeline(config.env.count)
         self._learner = Learner(algorithm, self, progress)
+        return trouble
 
     def deal(self, crew: Crew, actors: int) -> None:
         lag = policy_lag(self._config, actors, self._device)
@@ -119,7 +127,8 @@ class Trainer:
         return report
 
     def snapshot(self) -> Snapshot:
-        snapshot = Snapshot(self._learner.progress, self._learner.state(), self.unsaved_chunks())
+        learner = self._learner
+        snapshot = Snapshot(learner.progress, learner.state(), self.unsaved_chunks(), learner.best.take())
         self._unsaved = []
         return snapshot
 
@@ -129,31 +138,42 @@ class Trainer:
         harvest = self._pipeline.take(weights)
         started = perf_counter()
         if self._expert:
-            self._expert.pull()
+            self._expert.take_additions()
         if self._experience:
             harvest.rollouts = self._experience.pull()
         harvest.seconds["transfer"] += perf_counter() - started
         return harvest
 
+    def rotate_demonstrations(self) -> None:
+        if self._expert:
+            self._expert.rotate()
+
+    def close(self) -> None:
+        """Its threads end, and its memory is free at once, although it and the learner refer to each other."""
+        if self._server:
+            self._server.close()
+        self._learner.algorithm.close()
+        vars(self).clear()
+
 
 def _configure_torch(threads: int, seed: int) -> None:
     torch.set_num_threads(threads)
-    torch.manual_seed(seed)
+    torch.default_generator.manual_seed(seed)  # weights are drawn on the CPU
     # Adam's moments decay into denormal numbers, on which a CPU is many times slower.
     torch.set_flush_denormal(True)
     keep_freed_memory()
 
 
-def _is_release(name: str) -> bool:
-    return name.startswith("release.")
+def _is_optional(name: str) -> bool:
+    """A run may gain or lose its demonstrations when it resumes, and an earlier release kept no largest reward."""
+    return name.startswith(("release.", "shape_rewards.largest"))
 
 
 def _restore(algorithm: torch.nn.Module, state: Arrays) -> None:
     saved = {name: torch.from_numpy(array.copy()) for name, array in state.items()}
-    # A run may gain or lose its demonstrations, or their release, when it resumes.
-    release = {name: saved.get(name, fresh) for name, fresh in algorithm.state_dict().items() if _is_release(name)}
+    optional = {name: saved.get(name, fresh) for name, fresh in algorithm.state_dict().items() if _is_optional(name)}
     try:
-        algorithm.load_state_dict({name: tensor for name, tensor in saved.items() if not _is_release(name)} | release)
+        algorithm.load_state_dict({name: tensor for name, tensor in saved.items() if not _is_optional(name)} | optional)
     except RuntimeError as error:
         detail = str(error).splitlines()[1].strip()[:200]
         raise MenteeError(f"The checkpoint does not fit these settings. Resume without them. ({detail})") from None

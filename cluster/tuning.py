@@ -1,6 +1,7 @@
 """Runs a sweep's jobs as trials of Ray Tune."""
 
 import logging
+import os
 import tempfile
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -51,6 +52,9 @@ def run_trials(jobs: dict[str, Job], room: Room, parallel: int | None, on_end: C
     """`on_end` gets each job's name, and its summary or its `error`. Ctrl-C ends this early."""
 
     def trial(parameters: Row) -> Row:
+        if not room.gpus:
+            # Ray shows all GPUs to a process that has asked for none.
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""
         try:
             return {"outcome": jobs[parameters["run"]](tune.report)}
         except MenteeError as error:

@@ -11,6 +11,7 @@ from mentee.actors.practice import Track
 from mentee.actors.registry import find_spec
 from mentee.actors.watchdog import Watchdog
 from mentee.cluster import logbook
+from mentee.core.janitor import DescendantJanitor
 from mentee.core.messages import Harvest, Weights
 from mentee.core.policy import Blueprint
 from mentee.core.settings import Config
@@ -33,6 +34,7 @@ class Worker:
         self._name, self._env_id, self._blueprint = name, config.env.id, blueprint
         self._watchdog = watchdog(config.actors.timeout) if watchdog and config.actors.timeout else Watchdog()
         self._collector = Collector(config, blueprint.spaces, self._watchdog, tracks)
+        self._janitor = DescendantJanitor()
         self.connect(store)
 
     def __repr__(self) -> str:
@@ -53,6 +55,7 @@ class Worker:
         nearby = server and Path(server).exists()
         inference = BatchedInference(self._blueprint, server) if server and nearby else LocalInference(self._blueprint)
         self._collector.hold(first_episodes, inference)
+        self._janitor.look()
         logbook.note(f"Holding environments {sorted(first_episodes)} of {self._env_id}.")
 
     def collect(self, weights: Weights) -> Harvest:
@@ -70,3 +73,4 @@ class Worker:
     def close(self) -> None:
         self._collector.close()
         self._watchdog.close()
+        self._janitor.close()

@@ -1,11 +1,13 @@
 """A demonstration of a deterministic emulator: its settings, and a seed and actions for each game."""
 
+import math
+from decimal import Decimal
 from typing import Annotated, Any, Final, Literal, NamedTuple, Self
 
 import numpy as np
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from mentee.core.errors import MenteeError
+from mentee.core.errors import MenteeError, nearest
 from mentee.core.settings import EnvSettings, Section, Whole
 
 FORMAT_VERSION: Final = 3
@@ -32,6 +34,33 @@ def _checked_numbers(tree: dict[str, Any]) -> dict[str, Any]:
 NumberTree = Annotated[dict[str, Any], AfterValidator(_checked_numbers)]
 
 
+def _checked_actions(actions: Any) -> Any:
+    """Numbers, or flat lists of them. Whole ones stay so."""
+    try:
+        array = np.array(actions)
+    except ValueError:
+        raise ValueError("they differ in length") from None
+    if not array.ndim or not array.size or array.dtype.kind not in "biuf" or not np.isfinite(array).all():
+        raise ValueError("should be a list with a finite number, or a list of those, for each step")
+    if array.ndim == 1 and not (array % 1).any() and np.abs(array).max() < 2**53:
+        return array.astype(np.int64).tolist()
+    return array.astype(np.float64).reshape(len(array), -1).tolist()
+
+
+class _Annotatable(Section):
+    """Keys of the user's own are ignored, unless one looks like a slip for a key that matters."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_notes(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        for key in given.keys() - cls.model_fields.keys():
+            if hint := nearest(key, cls.model_fields.keys() - given.keys(), cutoff=0.85):
+                raise ValueError(f"{key} is not a key of an action log.{hint}")
+        return {key: value for key, value in given.items() if key in cls.model_fields}
+
+
 class Origin(NamedTuple):
     """How a game begins, besides its seed."""
 
@@ -39,12 +68,12 @@ class Origin(NamedTuple):
     state: dict[str, Any] | None  # restored after that
 
 
-class LoggedGame(Section):
+class LoggedGame(_Annotatable):
     seed: Whole = 0
     options: NumberTree | None = None
     initial_state: NumberTree | None = None
     score: float | None = None  # without one, the game counts as whatever it replays to
-    actions: Annotated[list[int] | list[list[float]], Field(min_length=1)]  # on the environment's own scale
+    actions: Annotated[list[int] | list[list[float]], BeforeValidator(_checked_actions)]  # on the environment's scale
     corrections: dict[Whole, int] = {}  # by step: what the expert would have done, where another action was played
     lead_in: Whole = 0  # first steps, which only lead to where the expert took over
 
@@ -75,14 +104,22 @@ class LoggedGame(Section):
             raise MenteeError("A search or a recording cannot go on from a game with options or an initial_state.")
         return self.score
 
+    def has_score(self, replayed: float) -> bool:
+        """As far as its own shows. That may have been rounded, to a whole number too if it has two digits."""
+        if self.score is None:
+            return True
+        digits = -int(Decimal(repr(self.score)).normalize().as_tuple().exponent)
+        rounding = 0.5 * 10 ** -max(digits, 0) if digits > 0 or abs(self.score) >= 10 else 0
+        return math.isclose(replayed, self.score, rel_tol=1e-4, abs_tol=1e-4 + rounding)
+
     def taught_actions(self) -> list[Any]:
         return [self.corrections.get(step, action) for step, action in enumerate(self.actions)]
 
 
-class ActionLog(Section):
+class ActionLog(_Annotatable):
     format: Literal["mentee-action-log"] = "mentee-action-log"
     version: Literal[1, 2, 3] = FORMAT_VERSION  # 2 added `lead_in` and `search_steps`, and 3 a game's origin
-    env: EnvSettings
+    env: Annotated[EnvSettings, BeforeValidator(lambda env: {"id": env} if isinstance(env, str) else env)]
     games: Annotated[list[LoggedGame], Field(min_length=1)]
     search_steps: Whole = 0  # that emulators took to find these games
 

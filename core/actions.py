@@ -21,6 +21,9 @@ class DiscreteActions(Section):
     def width(self) -> int:
         return self.count
 
+    def __str__(self) -> str:
+        return f"the integers from {self.start} to {self.start + self.count - 1}"
+
     def empty(self, *leading: int) -> np.ndarray:
         return np.zeros(leading, np.int64)
 
@@ -35,15 +38,14 @@ class DiscreteActions(Section):
         return (actions + self.start).tolist()
 
     def from_env(self, actions: np.ndarray) -> np.ndarray:
+        if actions.size == len(actions) * self.count > len(actions) and _is_one_hot(actions.reshape(-1, self.count)):
+            return actions.reshape(-1, self.count).argmax(1)
         if actions.size != len(actions):
             raise MenteeError(f"its actions have shape {actions.shape[1:]}, but the environment takes one integer")
         indices = actions.reshape(-1).astype(np.float64) - self.start
         misfits = indices[~np.isin(indices, np.arange(self.count))]
         if len(misfits):
-            raise MenteeError(
-                f"it has action {misfits[0] + self.start:g}, "
-                f"but the environment's are the integers from {self.start} to {self.start + self.count - 1}"
-            )
+            raise MenteeError(f"it has action {misfits[0] + self.start:g}, but the environment's are {self}")
         return indices.astype(np.int64)
 
 
@@ -65,6 +67,9 @@ class MultiActions(Section):
     @property
     def width(self) -> int:
         return sum(self.counts)
+
+    def __str__(self) -> str:
+        return f"parts with {self.counts} choices, from {self.starts}"
 
     def empty(self, *leading: int) -> np.ndarray:
         return np.zeros((*leading, len(self.parts)), np.int64)
@@ -104,6 +109,10 @@ class ContinuousActions(Section):
     def width(self) -> int:
         return len(self.low)
 
+    def __str__(self) -> str:
+        low, high = (", ".join(f"{bound:g}" for bound in bounds) for bounds in (self.low, self.high))
+        return f"from [{low}] to [{high}]"
+
     @property
     def bounded(self) -> bool:
         return all(map(math.isfinite, self.low + self.high))
@@ -125,14 +134,21 @@ class ContinuousActions(Section):
         return (actions * radius + centre).clip(self.low, self.high).astype(self.dtype).reshape(-1, *self.shape)
 
     def from_env(self, actions: np.ndarray) -> np.ndarray:
+        """Clipped, as the actors clip theirs. A controller often asks for more than the environment gives."""
         centre, radius = self.centre_and_radius
-        flat = _flat(actions, self.shape).astype(np.float64)
-        if not (np.abs(flat - flat.clip(self.low, self.high)) <= 1e-3 * np.array(radius)).all():
-            raise MenteeError(f"it has actions outside the environment's bounds, {self.low} to {self.high}")
-        return ((flat - centre) / radius).astype(np.float32)
+        return ((_flat(actions, self.shape).clip(self.low, self.high) - centre) / radius).astype(np.float32)
+
+    def excess(self, actions: np.ndarray) -> np.ndarray:
+        """[B, width]: how far each of the environment's actions is beyond its bounds, on the policy's scale."""
+        flat = _flat(actions, self.shape)
+        return np.abs(flat - flat.clip(self.low, self.high)) / self.centre_and_radius[1]
 
 
 Actions = DiscreteActions | MultiActions | ContinuousActions
+
+
+def _is_one_hot(rows: np.ndarray) -> bool:
+    return bool(np.isin(rows, (0, 1)).all() and (rows.sum(1) == 1).all())
 
 
 def _flat(actions: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

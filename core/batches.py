@@ -32,6 +32,7 @@ class Paths(NamedTuple):
     rewards: Tensor  # [L, B], 0 past the end
     valid: Tensor  # [L, B], 1 for real steps
     terminated: Tensor  # [1, B], 1 where nothing follows the last state
+    log_probs: Tensor  # [L, B], under the policy that acted. They are 0 for demonstrations
 
     def states_at(self, position: int) -> Inputs:
         return {name: frames[position] for name, frames in self.states.items()}

@@ -1,8 +1,8 @@
 """What the hardware can do, and how data reaches it."""
 
 import ctypes
-import os
 import platform
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -12,19 +12,48 @@ from torch import Tensor
 
 CPU = torch.device("cpu")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+# For each version of cgroups: a container's limit, its use, and its statistics.
+_CGROUP_FILES = [
+    [Path("/sys/fs/cgroup", name) for name in ("memory.max", "memory.current", "memory.stat")],
+    [Path("/sys/fs/cgroup/memory", f"memory.{name}") for name in ("limit_in_bytes", "usage_in_bytes", "stat")],
+]
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Within this process's affinity, and any container's quota."""
+    from loky import cpu_count
+
+    return int(cpu_count())
+
+
+def usable_gpus() -> int:
+    return 0 if gpu_trouble() else torch.cuda.device_count()
+
+
+def gpu_trouble() -> str | None:
+    """Why this PyTorch cannot compute on a GPU here, if it cannot."""
+    if not torch.backends.cuda.is_built():
+        return "this build of PyTorch has no CUDA"
+    if not torch.cuda.device_count() or not torch.cuda.is_available():
+        return "PyTorch sees no GPU, or its driver is too old"
+    major, minor = torch.cuda.get_device_capability()
+    built = [int(digits) for name in torch.cuda.get_arch_list() if (digits := name.removeprefix("sm_")).isdecimal()]
+    if built and 10 * major + minor < min(built):
+        return f"this build of PyTorch has no code for a GPU as old as the {torch.cuda.get_device_name()}"
+    return None
 
 
 def free_memory(device: torch.device = CPU) -> int:
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device)[0]
-    container_limit = Path("/sys/fs/cgroup/memory.max")
-    limit = container_limit.read_text().strip() if container_limit.exists() else "max"
     available = psutil.virtual_memory().available
-    return available if limit == "max" else min(available, int(limit))
+    for limit, use, statistics in _CGROUP_FILES:
+        # Without a limit, the file is missing or says "max".
+        with suppress(OSError, ValueError):
+            counts = dict(map(str.split, statistics.read_text().splitlines()))
+            cached = int(counts.get("inactive_file", 0)) + int(counts.get("active_file", 0))
+            available = min(available, int(limit.read_text()) - int(use.read_text()) + cached)
+    return available
 
 
 def keep_freed_memory() -> None:

@@ -5,10 +5,11 @@ import torch
 from torch import Tensor, nn
 
 from mentee.core.settings import NetworkSettings
-from mentee.core.spaces import Spaces
+from mentee.core.spaces import Numbers, Spaces
 
 # A few demonstrations leave many numbers nearly still. Divided by their own deviation, those would swamp the rest as
-# soon as the agent moved them. The floor is lower only where the whole observation is on a smaller scale.
+# soon as the agent moved them. The floor is lower only where the whole observation is on a smaller scale, or
+# where a number's own bounds are.
 _LEAST_DEVIATION, _LEAST_SHARE_OF_LARGEST = 0.05, 0.25
 _FINER_FOR_DIFFERENCES = 0.4
 # Of the noise that imitation adds, in deviations. The numbers behind a difference get much more, so that the policy
@@ -29,6 +30,7 @@ class Features(nn.Module):
 
     def __init__(self, spaces: Spaces, network: NetworkSettings) -> None:
         super().__init__()
+        self._spaces = spaces
         pairs = torch.tensor(network.differences, dtype=torch.long).view(-1, 2)
         noise = torch.full((feature_width(spaces, network),), _NOISE)
         noise[pairs.flatten()] = _NOISE_BEHIND_DIFFERENCES
@@ -39,10 +41,13 @@ class Features(nn.Module):
 
     def fit(self, vectors: Tensor) -> None:
         """`vectors` is [samples, width]."""
-        deviation, mean = torch.std_mean(self._with_differences(vectors), dim=0, correction=0)
+        deviation, mean = torch.std_mean(self._with_differences(vectors).double(), dim=0, correction=0)
         least = min(_LEAST_DEVIATION, _LEAST_SHARE_OF_LARGEST * float(deviation.max())) or 1.0
         floors = torch.full_like(deviation, least)
         floors[vectors.shape[1] :] *= _FINER_FOR_DIFFERENCES
+        for part, columns in self._spaces.vector_layout():
+            for index, span in part.tiny_ranges if isinstance(part, Numbers) else ():
+                floors[columns.start + index] = min(least, _LEAST_SHARE_OF_LARGEST * span)
         if len(moving := deviation[deviation > 0]):
             # One that never moved, such as the goal of a single demonstration, is taken to be like the others.
             deviation = deviation.where(deviation > 0, moving.median())

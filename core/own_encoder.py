@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from mentee.core import own_code
 from mentee.core.batches import Inputs
@@ -14,6 +15,8 @@ from mentee.core.settings import NetworkSettings
 from mentee.core.spaces import VECTOR, Spaces, label
 
 _PROBES = 2
+# The least share that one batch has in running statistics.
+_MOMENTUM = 0.01
 
 
 class OwnEncoder(nn.Module):
@@ -41,6 +44,23 @@ class OwnEncoder(nn.Module):
         if not isinstance(features, Tensor) or features.shape[:1] != (_PROBES,):
             raise MenteeError(f"network.encoder: {name} should return one tensor, with a row for each observation.")
         self.width = features[0].numel()
+        norms: list[Any] = [layer for layer in self.modules() if isinstance(layer, _BatchNorm)]
+        # Those that came with statistics keep them.
+        self.fresh_norms = [layer for layer in norms if layer.track_running_stats and _has_no_statistics(layer)]
+        self.train()
+
+    @torch.no_grad()
+    def update_statistics(self, inputs: Inputs, may_begin: bool) -> None:
+        """Move each fresh batch norm's statistics towards these inputs'.
+
+        A policy that has been trained without any would be wrecked by them, so they begin only if they `may_begin`.
+        """
+        if len(next(iter(inputs.values()))) < 2:
+            return
+        for layer in self.fresh_norms:
+            if (batches := int(layer.num_batches_tracked)) or may_begin:
+                layer.train().momentum = max(_MOMENTUM, 1 / (batches + 1))
+        self({name: tensor.float() for name, tensor in inputs.items()})
         self.train()
 
     def train(self, mode: bool = True) -> Self:
@@ -79,6 +99,10 @@ def check_own_encoder(spaces: Spaces, network: NetworkSettings) -> None:
                 f"network.encoder: two of {network.encoder} with the same state_dict give different results. "
                 "Keep each random tensor as a parameter, or with register_buffer, and draw none in forward."
             )
+
+
+def _has_no_statistics(layer: Any) -> bool:
+    return not layer.num_batches_tracked and not layer.running_mean.any()
 
 
 def _blank_inputs(spaces: Spaces) -> Inputs:

@@ -1,11 +1,13 @@
 """The one type in which experience travels: from actors, into replay chunks, and out of demonstrations."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
 
+from mentee.core.settings import AlgorithmSettings
 from mentee.core.spaces import Arrays
 
 
@@ -30,6 +32,8 @@ class Rollout:
     elapsed: np.ndarray  # [N], steps that each episode had taken before this rollout
     versions: np.ndarray  # [N], of the weights that acted
     values: np.ndarray | None = None  # [T, N], where the policy's network gives them for free
+    labels: np.ndarray | None = None  # as `actions`: the expert's own choices, if it was made to play others
+    returns: np.ndarray | None = None  # [T, N], of a demonstration: discounted, to the end of each whole episode
 
     @property
     def steps(self) -> int:
@@ -77,6 +81,27 @@ class Rollout:
         names = [field.name for field in fields(cls)]
         return cls(*(join([getattr(part, name) for part in rollouts], int(name not in timeless)) for name in names))
 
+    def cut(self, stops: Sequence[int]) -> Iterator[Self]:
+        """A rollout of one column, in pieces that end before each of these steps."""
+        rows, frames, elapsed = self.frame_rows()[:, 0], self.frames(), self.episode_steps()
+        for start, stop in pairwise([0, *stops]):
+            shown = np.r_[rows[start, :-2], rows[start:stop, -2], rows[stop - 1, -1]]
+            finals = rows[start:stop, -1][self.ended[start:stop, 0]]
+            timed = {name: array[start:stop] for name, array in vars(self).items() if np.ndim(array) > 1}
+            yield replace(
+                self,
+                observations={name: table[shown, None] for name, table in frames.items()},
+                final_observations={name: table[finals] for name, table in frames.items()},
+                elapsed=elapsed[start],
+                **timed,
+            )
+
+    def episode_steps(self) -> np.ndarray:
+        """[T, N]: how many steps each step's episode had taken before it."""
+        time = np.arange(len(self.rewards))[:, None]
+        begins = np.where(self.ended, time + 1, -self.elapsed)
+        return time - np.maximum.accumulate(np.vstack([-self.elapsed, begins[:-1]]))
+
     def frames(self) -> Arrays:
         """Every frame in one table, for `frame_rows` to index."""
         return {
@@ -99,10 +124,19 @@ class Rollout:
         return rows
 
 
+def learnt_returns(rewards: np.ndarray, ended: np.ndarray, algo: AlgorithmSettings) -> np.ndarray:
+    """Of the rewards that are learnt from, but for any scale."""
+    return returns_to_go(np.sign(rewards) if algo.rewards == "sign" else rewards, ended, algo.gamma)
+
+
 def returns_to_go(rewards: np.ndarray, ended: np.ndarray, gamma: float) -> np.ndarray:
     """Discounted sums along the first axis, to each episode's end and without bootstrap."""
     returns = rewards.astype(np.float64)
     discounts = gamma * ~ended
-    for t in reversed(range(len(returns) - 1)):
-        returns[t] += discounts[t] * returns[t + 1]
+    # Each pass doubles the number of rewards that every sum holds.
+    reach = 1
+    while reach < len(returns) and discounts[:-reach].any():
+        returns[:-reach] += discounts[:-reach] * returns[reach:]
+        discounts[:-reach] *= discounts[reach:]
+        reach *= 2
     return returns.astype(np.float32)

@@ -201,7 +201,10 @@ class ActorSettings(Section):
     inference: Literal["auto", "local", "batched"] = "auto"
     """`batched` has the learner's device act for all actors on its node. `auto` does so for images on a GPU."""
     timeout: Positive | None = 60
-    """Seconds that an environment may take over one step or reset before it is replaced. `null` suits a debugger."""
+    """Seconds that an environment may take over one step or reset, or a process be frozen, before it is replaced.
+
+    `null` suits a debugger.
+    """
     wait: Positive | None = None
     """Seconds to wait for nodes or a Redis: 120, or 900 on an autoscaling cluster. If set, nodes are expected."""
 
@@ -333,7 +336,7 @@ class EvalSettings(Section):
     ceiling: float | None = None
     """Games above this score are counted, but left out of the mean: for a game with a scoring bug."""
     every: Count | None = None
-    """Evaluate during training after each so many steps, and at the end, and keep the best policy."""
+    """Evaluate during training after each so many steps, and at the end. This then decides the best policy."""
     episodes: Annotated[Count, Field(le=100_000)] = 10
     """Games in each of those evaluations."""
 

@@ -20,18 +20,29 @@ Arrays = dict[str, np.ndarray]
 Kind = Literal["discrete", "continuous", "pixels"]
 
 _CHANNELS_PER_RESIZE = 4  # the most that OpenCV takes
+_SLACK = 0.25  # by which an image of floats may leave its range, as noise and interpolation make it
 
 
 class Numbers(Section):
     path: tuple[str | int, ...] = ()
     shape: tuple[int, ...]
+    tiny_ranges: tuple[tuple[int, float], ...] = ()  # the index and range of each number whose bounds are near 0
 
     @property
     def width(self) -> int:
         return math.prod(self.shape)
 
+    def __str__(self) -> str:
+        return f"numbers of shape {self.shape}"
+
     def encode(self, value: Any) -> np.ndarray:
-        return np.array(value, np.float32).reshape(-1)
+        return np.array(value, np.float32).reshape(self.width)
+
+    def misfit(self, value: np.ndarray) -> str | None:
+        # A flat copy has one plain meaning, and a transposed one has not.
+        if sides(value.shape) not in (sides(self.shape), (self.width,)):
+            return f"has shape {value.shape}, where its space has {self.shape}"
+        return None if (np.abs(value) <= np.finfo(np.float32).max).all() else "holds NaN or infinity"
 
 
 class Choice(Section):
@@ -43,8 +54,19 @@ class Choice(Section):
     def shape(self) -> tuple[int]:
         return (self.width,)
 
+    def __str__(self) -> str:
+        return f"the integers from {self.start} to {self.start + self.width - 1}"
+
     def encode(self, value: Any) -> np.ndarray:
-        return (np.arange(self.width) == value - self.start).astype(np.float32)
+        one_hot = np.arange(self.start, self.start + self.width) == np.asarray(value).item()
+        if not one_hot.any():
+            raise ValueError(value)
+        return one_hot.astype(np.float32)
+
+    def misfit(self, value: np.ndarray) -> str | None:
+        if value.size == 1 and float(value.item()) - self.start in range(self.width):
+            return None
+        return f"is {value!s:.40}, where its space has {self}"
 
 
 class Image(Section):
@@ -58,12 +80,33 @@ class Image(Section):
     def name(self) -> str:
         return label(self, "image")
 
+    def __str__(self) -> str:
+        return f"an image of shape {self.shape}"
+
+    def misfit(self, value: np.ndarray) -> str | None:
+        if self.native_shape and sides(value.shape) != sides(self.native_shape):
+            return f"has shape {value.shape}, where its space has {self.native_shape}"
+        if self.white:
+            fits = value.min() >= -_SLACK * self.white and value.max() <= (1 + _SLACK) * self.white
+        else:
+            # Fractions of a level come from resizing. An image of nothing but fractions is on another scale.
+            fits = value.min() >= 0 and value.max() <= 255 and (value.max() > 1 or not (value % 1).any())
+        if fits:
+            return None
+        space = f"floats from 0 to {self.white:g}" if self.white else "whole numbers from 0 to 255"
+        return f"has {value.dtype} pixels from {value.min():g} to {value.max():g}, where its space has {space}"
+
     def encode(self, value: Any) -> np.ndarray:
         import cv2
 
         height, width, channels = self.shape
         image: np.ndarray = np.asarray(value)
-        if self.white and image.dtype.kind == "f":
+        is_usual = image.dtype == np.uint8 and not self.white and self.native_shape in (None, image.shape)
+        if not is_usual:
+            if self.misfit(image):
+                raise ValueError(value)
+            image = image.reshape(self.native_shape or image.shape)
+        if self.white:
             image = np.rint(image * (255 / self.white)).clip(0, 255)
         image = image.astype(np.uint8, copy=False)
         if self.channels_first:
@@ -91,6 +134,7 @@ class Spaces(Section):
     stack: int = 1
     masked: bool = False
     unread: tuple[str, ...] = ()  # the parts that are text
+    time_limit: int | None = None  # the environment's own, in steps, where it is known
     memory: int = 0  # the policy's, so 0 in an emulator's own spaces
 
     @property
@@ -136,6 +180,30 @@ class Spaces(Section):
             arrays[VECTOR] = parts[0] if len(parts) == 1 else np.concatenate(parts)
         return arrays
 
+    def misfit(self, observation: Any) -> str | None:
+        """What is wrong with it, if anything, as the end of a sentence."""
+        for part in (*self.vector_parts, *self.images):
+            try:
+                value = np.asarray(pick(observation, part.path))
+            except (LookupError, TypeError):
+                return f"has no part {label(part)}"
+            except ValueError:  # rows of different lengths
+                value = np.array(None)
+            if problem := part.misfit(value) if value.dtype.kind in "biuf" else "is not an array of numbers":
+                return f"has a part {label(part)} which {problem}" if part.path else problem
+        return None
+
+    def difference(self, trained: "Spaces") -> str | None:
+        """Why weights that were trained on other spaces would mean something else here, if they would."""
+        for what, now, then in zip(("actions", "observations"), self._described(), trained._described(), strict=True):
+            if now != then:
+                return f"its {what} were {then:.300}, and are now {now:.300}"
+        return None
+
+    def _described(self) -> tuple[str, str]:
+        parts = [f"{label(part)} {part}".lstrip() for part in (*self.vector_parts, *self.images)]
+        return str(self.actions), ", ".join(parts) + (f", in stacks of {self.stack}" if self.stack > 1 else "")
+
     def encode_mask(self, mask: Any) -> np.ndarray:
         """One flat array, or an array for each part. A last observation often has none, which allows everything."""
         if mask is None:
@@ -144,6 +212,11 @@ class Spaces(Section):
         if len(flat) != self.actions.width:
             raise MenteeError(f"An action mask has {len(flat)} entries, for {self.actions.width} actions.")
         return flat != 0
+
+
+def sides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Without the axes of size 1."""
+    return tuple(side for side in shape if side != 1)
 
 
 def pick(observation: Any, path: tuple[str | int, ...]) -> Any:

@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mentee.core.batches import Examples, Inputs, Replay
+from mentee.core.batches import Examples, Inputs, Replay, gather_frames
 from mentee.core.devices import upload
 from mentee.core.distributions import Gaussian, Squashed
 from mentee.core.features import features_objection
 from mentee.core.graphs import Result, graphed
 from mentee.core.networks import ValueNetwork, hidden_dtype
+from mentee.core.own_encoder import OwnEncoder
 from mentee.core.policy import Blueprint, Policy
 from mentee.core.rollout import Rollout
 from mentee.core.settings import AlgorithmSettings, Config
@@ -28,6 +30,7 @@ from mentee.learner.rewards import RewardShaper
 
 # Below this the expert term is not worth its cost.
 _LEAST_PULL = 1e-4
+_BATCH_NORM_SAMPLES = 256
 
 Stats = dict[str, Tensor]
 Defaults = dict[Kind | None, dict[str, Any]]
@@ -137,17 +140,31 @@ class Algorithm(nn.Module, Generic[SettingsT]):
             lens.absorb(rollout.observations[lens.name][rollout.stack - 1 : -1])
         if self.policy.moments is not None:
             vectors = rollout.observations[VECTOR][rollout.stack - 1 : -1]
-            self.policy.moments.absorb(upload(vectors.reshape(rollout.steps, -1), self.device))
+            self.policy.moments.absorb(upload(vectors.reshape(rollout.steps, -1), self.device).double())
+        if self._encoders_with_statistics:
+            stacks = rollout.frame_rows()[..., :-1].reshape(rollout.steps, -1)
+            rows = upload(stacks[:: -(-len(stacks) // _BATCH_NORM_SAMPLES)].copy(), self.device)
+            tables = rollout.frames().items()
+            self.update_batch_norms({name: gather_frames(upload(table, self.device), rows) for name, table in tables})
+
+    def update_batch_norms(self, states: Inputs) -> None:
+        for encoder in self._encoders_with_statistics:
+            encoder.update_statistics(self.policy.normalise(states), may_begin=self.version == 0)
+
+    @cached_property
+    def _encoders_with_statistics(self) -> list[OwnEncoder]:
+        return [module for module in self.modules() if isinstance(module, OwnEncoder) and module.fresh_norms]
 
     def observe_demonstrations(self, games: Iterable[Rollout]) -> None:
         features, vectors = self.policy.features, []
         for game in games:
             self.observe_states(game)
+            self.shape_rewards.allow_for(game)
             if self.release and not math.isnan(self.context.teacher):
                 # Or the scale of a sparse reward would leap when the agent first finds it.
                 self.shape_rewards.observe(game)
             if features:
-                vectors.append(game.observations[VECTOR][game.stack - 1 :, 0])
+                vectors += [game.observations[VECTOR][game.stack - 1 : -1, 0], game.final_observations[VECTOR]]
         if features and vectors:
             features.fit(upload(np.concatenate(vectors), self.device))
 
@@ -205,7 +222,9 @@ class Algorithm(nn.Module, Generic[SettingsT]):
             term = self.release.pull * term
         if self.governor is None:
             return loss + settings.weight * term
-        stats["expert_weight"] = settings.weight * self.governor(stats["expert_accuracy"])
+        # A line search asks for the same update's loss many times.
+        if "expert_weight" not in stats:
+            stats["expert_weight"] = settings.weight * self.governor(stats["expert_accuracy"])
         return loss + stats["expert_weight"] * term
 
     def expert_term(self, examples: Examples, advantage: str, stats: Stats) -> Tensor:
@@ -249,6 +268,9 @@ class Algorithm(nn.Module, Generic[SettingsT]):
 
     def settle(self) -> None:
         """Cloning or another run has changed the networks. Whatever trails them should start from here."""
+
+    def close(self) -> None:
+        """End any thread that it has started."""
 
     def get_extra_state(self) -> Tensor:
         return torch.tensor([self.updates, self.version])

@@ -51,7 +51,9 @@ class Critics(nn.Module):
 
     def forward(self, inputs: Inputs, actions: Tensor | None = None, members: Tensor | None = None) -> Tensor:
         """[members, B, 1] for the given continuous actions, or [members, B, actions] for all discrete ones."""
-        features = self.encoder(inputs)
+        return self.of_features(self.encoder(inputs), actions, members)
+
+    def of_features(self, features: Tensor, actions: Tensor | None, members: Tensor | None) -> Tensor:
         hidden = (features if actions is None else torch.cat([features, actions], dim=1)).to(self._dtype)
         for layer in self.hidden:
             hidden = layer(hidden, members)

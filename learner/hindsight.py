@@ -47,4 +47,4 @@ def relabel(paths: Paths, length: int, goal: Goal, columns: tuple[slice, slice],
         valid = valid * (reached.cumsum(0) == reached)
         terminated = terminated.maximum(reached.any(0, keepdim=True))
     rewards = torch.where(reached, goal.reward, goal.otherwise) * valid
-    return Paths({VECTOR: vectors}, paths.actions[:length], rewards, valid, terminated)
+    return Paths({VECTOR: vectors}, paths.actions[:length], rewards, valid, terminated, paths.log_probs[:length])

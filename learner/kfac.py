@@ -127,6 +127,9 @@ class KFAC(Optimiser):
                 natural += block.as_weights(direction.mul_(scale))
         return natural
 
+    def close(self) -> None:
+        self._thread.shutdown()
+
     def get_extra_state(self) -> Tensor:
         return torch.tensor(self._updates)
 

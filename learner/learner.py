@@ -15,6 +15,7 @@ from mentee.core.errors import MenteeError
 from mentee.core.messages import Episode, Harvest, Weights
 from mentee.core.spaces import Arrays
 from mentee.learner.algorithm import Algorithm, Stats
+from mentee.learner.best_policy import BestPolicy, Candidate
 from mentee.learner.progress import Progress, Report, Update
 from mentee.learner.warm_start import WarmStart, policy_held
 
@@ -25,12 +26,16 @@ class Source(Protocol):
     def take(self, weights: Weights) -> Harvest:
         """The next batch. Whatever is collected from now on uses these weights."""
 
+    def rotate_demonstrations(self) -> None:
+        """Bring in others in place of those that have been drawn, if they are not all at hand."""
+
 
 class Learner:
     def __init__(self, algorithm: Algorithm[Any], source: Source, progress: Progress) -> None:
         self.algorithm, self.progress = algorithm, progress
         self._source = source
         self._config = algorithm.context.config
+        self.best = BestPolicy(self._config.env.count)
         self._stop = self._config.stop
         self._curves = {key: np.transpose(points) for key, points in self._config.schedule.curves().items()}
         self._measures: dict[str, float] = {"updates": algorithm.updates}
@@ -53,6 +58,7 @@ class Learner:
         while not progress.reason_to_stop(self._stop) and progress.steps < pause and perf_counter() - started < seconds:
             cloning = progress.cloned < self._config.expert.cloning
             self._account.absorb(self._clone() if cloning else self._train_on_one_batch())
+            self._source.rotate_demonstrations()
             progress.seconds = perf_counter() - self._clock_origin
         account, self._account, events, self._events = self._account, Harvest(), self._events, []
         measures = dict(self._measures)
@@ -83,7 +89,7 @@ class Learner:
         algorithm, started = self.algorithm, perf_counter()
         self._follow_schedules()
         weights = Weights(algorithm.version, self._finite_copy(algorithm.policy))
-        copied = perf_counter()
+        acting, copied = Candidate(weights.arrays, self.progress.steps), perf_counter()
         harvest = self._source.take(weights)
         taken = perf_counter()
         self._half_learnt = True
@@ -101,7 +107,9 @@ class Learner:
         algorithm.version += 1
         self._half_learnt = False
         self._note(stats)
-        self._events += [episode._replace(steps=self.progress.steps) for episode in harvest.episodes]
+        episodes = [episode._replace(steps=self.progress.steps) for episode in harvest.episodes]
+        self.best.observe(acting, episodes)
+        self._events += episodes
         if stats:
             self._events.append(Update(self.progress.steps, dict(self._measures)))
         harvest.absorb(Harvest(seconds={"update": perf_counter() - taken, "transfer": copied - started}))
@@ -126,7 +134,7 @@ class Learner:
         """Nothing that is sent or saved gets past this."""
         state = module.state_dict()
         sums = {
-            name: tensor.sum().float().to(self.algorithm.device)
+            name: tensor.sum().double().to(self.algorithm.device)
             for name, tensor in state.items()
             if tensor.data_ptr() not in self._infinite_by_design
         }

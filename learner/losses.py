@@ -41,6 +41,18 @@ def standardise(values: Tensor) -> Tensor:
     return (values - mean) / (deviation + 1e-8)
 
 
+def less_group_baseline(advantages: Tensor, groups: Tensor) -> Tensor:
+    """Each advantage, less as much of the mean of the others in its group as predicts it. Groups count from 0.
+
+    That mean does not depend on the step's own action, so the policy gradient keeps its direction and loses noise.
+    """
+    centred = advantages - advantages.mean()
+    sums, sizes = (torch.zeros_like(centred).index_add_(0, groups, x) for x in (centred, torch.ones_like(centred)))
+    # Over the whole size, so that a small group's mean counts for less.
+    others = (sums[groups] - centred) / sizes[groups]
+    return advantages - others * ((others @ centred) / (others @ others).clamp(min=1e-20)).clamp(min=0)
+
+
 def policy_gradient_loss(log_probs: Tensor, weights: Tensor) -> Tensor:
     return -(weights.detach() * log_probs).mean()
 
@@ -89,6 +101,19 @@ def window_sums(terms: Tensor, gamma: float, window: int) -> Tensor:
 def path_returns(paths: Paths, rewards: Tensor, gamma: float) -> tuple[Tensor, Tensor]:
     """Each path's discounted sum of these rewards, and the discount on the value of its last state."""
     return window_sums(rewards, gamma, len(rewards))[0], gamma ** paths.valid.sum(0) * (1 - paths.terminated[0])
+
+
+def retrace(paths: Paths, rewards: Tensor, values: Tensor, played: Tensor, log_probs: Tensor, gamma: float) -> Tensor:
+    """The target for each path's first action, by Retrace (Munos et al.), whichever policy played the rest.
+
+    values: [L, B], of each step's successor under the current policy.
+    played, log_probs: [L - 1, B], the action value and the current log-probability of each action after the first.
+    """
+    valid = paths.valid
+    goes_on = torch.cat([valid[1:], torch.zeros_like(valid[:1])])
+    terms = valid * (rewards + gamma * values * (1 - paths.terminated * (1 - goes_on)))
+    traces = gamma * valid[1:] * (log_probs - paths.log_probs[1:]).clamp(max=0).exp()
+    return terms[0] + (traces.cumprod(0) * (terms[1:] - played)).sum(0)
 
 
 def window_bootstraps(values: Tensor, valid: Tensor, terminated: Tensor, gamma: float, window: int) -> Tensor:

@@ -84,6 +84,12 @@ class FreshBatch:
         values = self._algorithm.values(self.states()) if acted is None else self._flat(acted)
         return values, *self.outcomes().targets_and_advantages(values, torch.ones_like(values), trace)
 
+    def alike_in_time(self) -> tuple[Tensor, ...]:
+        """Two groupings of the steps: by their place in both batch and episode, and by that in the episode alone."""
+        ages = self.rollout.episode_steps()
+        keys = ages * len(ages) + np.arange(len(ages))[:, None], ages
+        return tuple(upload(np.unique(key.ravel(), return_inverse=True)[1], self._device) for key in keys)
+
     def shuffled(self, size: int) -> tuple[Tensor, ...]:
         """Every step once, in minibatches of about this size. With memory, each holds whole columns."""
         count, rng = max(1, self.size // size), self._algorithm.rng

@@ -33,6 +33,7 @@ class WarmStart:
         left = 1 - done / self._settings.cloning
         self._optimiser.scale_rate(left)
         examples = self._algorithm.demonstrated(self._settings.batch)
+        self._algorithm.update_batch_norms(examples.states)
         stats = self._graphed_step(self._algorithm.augmented(examples))
         if self._value_optimiser and done % 2:
             self._value_optimiser.scale_rate(left)

@@ -1,17 +1,23 @@
-"""Notices a run that has found no reward, or is held at its teacher, and names the remedy."""
+"""Notices a run that finishes no episode, has found no reward, or is held at its teacher, and names the remedy."""
 
 from mentee.core.messages import Teacher
 from mentee.core.settings import Config
+from mentee.display import figure
 from mentee.learner.algorithms import ALGORITHMS
 from mentee.learner.progress import Progress
 
-_FEWEST_EPISODES = 20
+_FEWEST_EPISODES, _FEWEST_STEPS = 20, 100
 # A score is the teacher's if it is within this share of that, or of the range of the run's scores if that is less.
 _NEAR = 0.05
 _SOLVED = 0.9
 
 
 def advise(progress: Progress, config: Config, teacher: Teacher) -> str | None:
+    if not progress.episodes and (steps := progress.steps // config.env.count) >= _FEWEST_STEPS:
+        return (
+            f"No episode has ended in {steps:,} steps of each environment, so there is no score. "
+            "If this task never ends, set env.max_steps."
+        )
     if progress.episodes < _FEWEST_EPISODES or progress.score is None or progress.score_range is None:
         return None
     lowest, highest = progress.score_range
@@ -22,7 +28,7 @@ def advise(progress: Progress, config: Config, teacher: Teacher) -> str | None:
     if teacher.score is None or highest <= teacher.score or (progress.success or 0) >= _SOLVED:
         return None
     if abs(progress.score - teacher.score) <= _NEAR * min(abs(teacher.score), highest - lowest):
-        return f"The agent is held at its teacher's score of {teacher.score:,.2f}. {_way_past_teacher(config)}"
+        return f"The agent is held at its teacher's score of {figure(teacher.score)}. {_way_past_teacher(config)}"
     return None
 
 

@@ -5,17 +5,19 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
+import gymnasium
 import numpy as np
 import torch
 
 from mentee.actors.inference import advance_stacks, ask_policy, show_frame
+from mentee.actors.screens import as_in_training, screen_misfit
 from mentee.core.errors import MenteeError
-from mentee.core.spaces import MASK, Arrays, Choice, Spaces, pick
+from mentee.core.spaces import MASK
 from mentee.trained import Trained, open_without_env
 
 
 class Agent:
-    """Acts on the observations of the Gymnasium environment that it was trained on, and answers with its actions."""
+    """Acts on the observations of the Gymnasium environment that `make_env` gives, and answers with its actions."""
 
     def __init__(self, trained: Trained, greedy: bool | None, seed: int | None) -> None:
         self.greedy = trained.greedy if greedy is None else greedy
@@ -28,6 +30,10 @@ class Agent:
         self._own_emulator = any(image.native_shape is None for image in self._spaces.images)
         self.reset()
 
+    def make_env(self, **kwargs: Any) -> gymnasium.Env[Any, Any]:
+        """With the run's kwargs, wrappers, frame skip and screens. More kwargs may be given, such as `render_mode`."""
+        return as_in_training(self._env, **kwargs)
+
     def reset(self) -> None:
         """Call between episodes, if the policy has a memory or sees a stack of frames."""
         self._first = True
@@ -36,11 +42,11 @@ class Agent:
     def act(self, observation: Any, greedy: bool | None = None, mask: Any = None) -> Any:
         """A policy that was trained with action masks needs `mask`, unless that is part of the observation."""
         from_doom = self._own_emulator and isinstance(observation, Mapping) and "screen" in observation
-        try:
-            frame = _encode(self._spaces, observation["screen"] if from_doom else observation)
-        except (ValueError, KeyError, IndexError, TypeError) as error:
-            problem = f"it has no part {error}" if isinstance(error, KeyError) else error
-            raise MenteeError(f"This is not one observation of {self._env.id}: {problem}.") from None
+        seen = observation["screen"] if from_doom else observation
+        screen_problem = screen_misfit(np.shape(seen), self._spaces.images[0]) if self._own_emulator else None
+        if problem := screen_problem or self._spaces.misfit(seen):
+            raise MenteeError(f"This is not one observation of {self._env.id}: it {problem}.")
+        frame = self._spaces.encode(seen)
         if mask is None and self._spaces.masked and isinstance(observation, Mapping):
             mask = observation.get(MASK)
         if (mask is not None) != self._spaces.masked:
@@ -76,24 +82,3 @@ def load(
     `encoder` is for one of your own that this program cannot import under the name that the run knows it by.
     """
     return Agent(open_without_env(run, best, encoder), greedy, seed)
-
-
-def _encode(spaces: Spaces, observation: Any) -> Arrays:
-    """`Spaces.encode` trusts its emulator, and would broadcast, resize or round whatever it was given."""
-    for part in spaces.vector_parts:
-        value = np.asarray(pick(observation, part.path), np.float32)
-        if isinstance(part, Choice):
-            if value.shape or value - part.start not in range(part.width):
-                raise ValueError(f"{value} is not an integer from {part.start} to {part.start + part.width - 1}")
-        elif value.size != part.width:
-            raise ValueError(f"its shape is {value.shape}, not {part.shape}")
-        elif not np.isfinite(value).all():
-            raise ValueError("it holds NaN or infinity")
-    for image in spaces.images:
-        pixels = np.asarray(pick(observation, image.path))
-        if pixels.dtype.kind != "f" if image.white else pixels.dtype != np.uint8:
-            raise ValueError(f"an image should be {'floats' if image.white else 'uint8'}, not {pixels.dtype}")
-        one_screen = pixels.ndim >= 2 and pixels.shape[2:] in ((), (1,), (3,)) and pixels.size > 0
-        if not (pixels.shape == image.native_shape if image.native_shape else one_screen):
-            raise ValueError(f"its shape is {pixels.shape}, not {image.native_shape or 'that of one screen'}")
-    return spaces.encode(observation)

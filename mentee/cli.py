@@ -12,6 +12,7 @@ import mentee
 from mentee.arguments import AsJson, Overrides, RecipeName, Run
 from mentee.core.errors import MenteeError
 from mentee.demos.commands import demos
+from mentee.display import figure
 
 if TYPE_CHECKING:
     from mentee.training import Result
@@ -28,9 +29,9 @@ Address = Annotated[str | None, typer.Option(help="A running Ray cluster. By def
 LiveRun = Annotated[str, typer.Argument(help="The run's folder or, with --address, its name.", metavar="RUN")]
 RunAddress = Annotated[str | None, typer.Option("--address", help="The Ray cluster on which the run trains.")]
 RunDir = Annotated[str | None, typer.Option(help="By default a new folder under runs/.")]
-Best = Annotated[bool, typer.Option("--best", help="Take the policy that evaluated best during training.")]
+Best = Annotated[bool, typer.Option("--best", help="Take the best policy of the run, in place of its last.")]
 
-_SIGNAL_STATUSES = {"interrupted": 130, "terminated": 143}
+_SIGNAL_STATUSES = {"interrupted": 130, "terminated": 143, "hung up": 129}
 
 
 @app.command()
@@ -91,17 +92,18 @@ def evaluate(
     if as_json:
         return print(json.dumps(result))
     scores, sticky = result["scores"], "" if result["sticky"] is None else f", sticky actions {result['sticky']:g}"
-    mean = "-" if result["mean"] is None else f"{result['mean']:,.2f}"
     left_out = f" The mean leaves out {result['over_ceiling']} above eval.ceiling." if "over_ceiling" in result else ""
     print(
-        f"Mean score {mean} over {len(scores)} games of {result['env']}, "
-        f"from {min(scores):,.2f} to {max(scores):,.2f} ({result['mode']} actions{sticky}).{left_out}"
+        f"Mean score {figure(result['mean'])} over {len(scores)} games of {result['env']}, "
+        f"from {figure(min(scores))} to {figure(max(scores))} ({result['mode']} actions{sticky}).{left_out}"
     )
+    if "cut" in result:
+        print(f"{result['cut']} of the games had not ended when eval.max_steps cut them.")
     if "success" in result:
         print(f"{result['success']:.0%} of the games succeeded.")
     if "demos/score" in result:
         succeeding = f", and {result['demos/success']:.0%} of them succeed" if "demos/success" in result else ""
-        print(f"The demonstrations average {result['demos/score']:,.2f}{succeeding}.")
+        print(f"The demonstrations average {figure(result['demos/score'])}{succeeding}.")
     return None
 
 
@@ -110,11 +112,16 @@ def export(
     run: Run,
     file: Annotated[str, typer.Argument(help="An .onnx file.")],
     best: Best = False,
-    sampled: Annotated[bool, typer.Option("--sampled", help="Draw actions, in place of the most likely.")] = False,
+    sampled: Annotated[
+        bool | None,
+        typer.Option("--sampled/--greedy", help="Draw actions, or take the most likely. By default as eval."),
+    ] = None,
 ) -> None:
     """Write a run's policy as ONNX, from raw observations to the environment's actions."""
     inputs = mentee.export(run, file, best, sampled)
     print(f"Wrote {file}. Its inputs: {'; '.join(f'{name}, {kind}' for name, kind in inputs.items())}.")
+    mode = "" if sampled is None else f" eval.greedy={str(not sampled).lower()}"
+    print(f"For its score: mentee eval {run}{mode}{' --best' if best else ''}")
 
 
 @app.command()
@@ -157,14 +164,21 @@ def _exit_with(result: "Result") -> None:
     raise typer.Exit(_SIGNAL_STATUSES.get(result.summary["reason"], 0))
 
 
+def run_command(arguments: list[str]) -> None:
+    """It always raises SystemExit."""
+    try:
+        app(arguments, prog_name="mentee")
+    except MenteeError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(1)
+
+
 def main() -> None:
     # PyTorch's import leaves a great many objects, which frequent collections would go through again and again.
     gc.set_threshold(100_000)
     # An environment that crashes in this process should leave a traceback.
     faulthandler.enable()
     try:
-        app(prog_name="mentee")
-    except MenteeError as error:
-        sys.exit(f"Error: {error}")
+        run_command(sys.argv[1:])
     finally:
         gc.freeze()

@@ -1,5 +1,6 @@
 """What a run shows while it trains: a live bar on a terminal, and plain lines elsewhere."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,9 +8,9 @@ from typing import Any
 
 # What a line shows after the score, where the run has it.
 _EXTRAS = {
-    "demos/score": " (demos {:,.2f})",
+    "demos/score": " (demos {figure})",
     "success": "  success {:.0%}",
-    "eval/score": "  eval {:,.2f}",
+    "eval/score": "  eval {figure}",
     "expert_accuracy": "  expert {:.0%}",
     "expert_pull": "  pull {:.0%}",
     "practice_success": "  practice {:.0%}",
@@ -24,7 +25,10 @@ class Display:
 
     def say(self, text: str) -> None:
         if not self._quiet:
-            print(text, flush=True)
+            try:
+                print(text, flush=True)
+            except OSError:  # Its reader has gone, as with `| head`, which is no reason to lose a run.
+                _mute(sys.stdout.fileno())
 
     def show(self, row: dict[str, Any], spent: float) -> None:
         """`spent` is the share of the run's steps or time that has gone."""
@@ -57,8 +61,30 @@ def open_display(quiet: bool) -> Iterator[Display]:
 
 
 def describe_row(row: dict[str, Any]) -> str:
-    score = "-" if row["score"] is None else f"{row['score']:,.2f}"
+    score = figure(row["score"])
     text = (
         f"{row['steps']:>9,} steps  {row['seconds']:>5,.0f} s  {row['steps_per_second']:>6,.0f} steps/s  score {score}"
     )
-    return text + "".join(form.format(row[key]) for key, form in _EXTRAS.items() if row.get(key) is not None)
+    known = ((form, row[key]) for key, form in _EXTRAS.items() if row.get(key) is not None)
+    return text + "".join(form.format(value, figure=figure(value)) for form, value in known)
+
+
+def figure(score: float | None) -> str:
+    """With two decimals or, if it is small, two significant digits."""
+    if score is None:
+        return "-"
+    return f"{score:#.2g}" if 0 < abs(score) < 0.1 else f"{score:,.2f}"
+
+
+def mute_closed_terminal() -> None:
+    """Whatever is printed on it would raise."""
+    for descriptor in (1, 2):
+        try:
+            os.write(descriptor, b"")
+        except OSError:
+            _mute(descriptor)
+
+
+def _mute(descriptor: int) -> None:
+    os.dup2(nowhere := os.open(os.devnull, os.O_WRONLY), descriptor)
+    os.close(nowhere)

@@ -11,7 +11,7 @@ from typing import Any
 
 from mentee.advice import advise
 from mentee.callbacks import Callbacks
-from mentee.cluster.control import take_stop_request
+from mentee.cluster.control import is_asked_to_stop
 from mentee.cluster.plan import Plan
 from mentee.cluster.team import Team
 from mentee.cluster.trainer import Snapshot
@@ -19,8 +19,8 @@ from mentee.config import LIMITS
 from mentee.core.errors import MenteeError
 from mentee.core.messages import Episode, Row
 from mentee.demos.inbox import Inbox
-from mentee.display import Display
-from mentee.interim_evaluation import evaluate_snapshot
+from mentee.display import Display, mute_closed_terminal
+from mentee.interim_evaluation import evaluate_policy
 from mentee.learner.progress import Progress, Report
 from mentee.metrics import MetricsLog, Tally, bottleneck
 from mentee.run_folder import RunFolder
@@ -28,8 +28,9 @@ from mentee.run_folder import RunFolder
 _STRETCH_SECONDS = 0.5
 _ROW_SECONDS = 2
 _ADVICE_STEPS = 50_000
+_ENDLESS_STEPS = 2000  # of each environment
 _OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT)
-_SIGNAL_REASONS = {signal.SIGINT: "interrupted", signal.SIGTERM: "terminated"}
+_SIGNAL_REASONS = {signal.SIGINT: "interrupted", signal.SIGTERM: "terminated", signal.SIGHUP: "hung up"}
 
 
 class Driver:
@@ -41,6 +42,7 @@ class Driver:
         self._evaluation: Row = {}  # the newest
         self._teacher = {f"demos/{name}": value for name, value in plan.teacher._asdict().items() if value is not None}
         self._advice_due: float = _ADVICE_STEPS
+        self._said_endless = False
         self._reason: str | None = None
         self._ordered: str | None = None  # the reason to stop that came from outside
 
@@ -92,12 +94,17 @@ class Driver:
                     recent = Tally(report.progress)
                 # A limit that only a lost learner reached must be reached again.
                 if self._reason and (saved or not at_limit):
+                    if not checkpoints.exists():
+                        raise MenteeError("The run was stopped while it had no learner, before its first checkpoint.")
                     return whole
 
     def _advance(self) -> Report:
-        if chunks := self._inbox.take():
-            self._team.add_demonstrations(chunks)
-            self._display.say(f"Took in {len(chunks)} more demonstrations.")
+        if self._folder.path and self._folder.was_deleted:
+            self._folder.write_config(self._plan.config)
+            raise MenteeError(f"The run's folder was deleted, or moved to another disk. See {self._folder.path}.")
+        if added := self._inbox.take():
+            self._team.add_demonstrations(added.chunks)
+            self._display.say(f"Took in {added.episodes} more demonstrations.")
         report = self._team.advance(min(_STRETCH_SECONDS, self._plan.config.checkpoint.seconds))
         for fault in report.faults:
             self._display.say(fault)
@@ -112,12 +119,16 @@ class Driver:
         """Once, and only when it has held for a while: every agent passes its teacher's score on its way up."""
         if not (advice := self._advise(progress)):
             self._advice_due = max(self._advice_due, progress.steps + _ADVICE_STEPS)
+        elif not progress.episodes:
+            if progress.steps >= _ENDLESS_STEPS * self._plan.config.env.count and not self._said_endless:
+                self._display.say(advice)
+                self._said_endless = True
         elif progress.steps >= self._advice_due and not self._reason:
             self._display.say(advice)
             self._advice_due = math.inf
 
     def _order_to_stop(self) -> str | None:
-        if take_stop_request(self._plan.folder) or self._callbacks.want_to_stop:
+        if is_asked_to_stop(self._folder) or self._callbacks.want_to_stop:
             self._ordered = self._ordered or "stopped"
         return self._ordered
 
@@ -128,8 +139,9 @@ class Driver:
         return snapshot
 
     def _evaluate(self, snapshot: Snapshot) -> None:
-        result = evaluate_snapshot(self._plan, snapshot)
-        best = result["mean"] is not None and self._folder.offer_best(self._plan, snapshot, result["mean"])
+        result = evaluate_policy(self._plan, snapshot.policy)
+        scored = snapshot.policy._replace(score=result["mean"])
+        best = scored.score is not None and self._folder.offer_best(self._plan, scored)
         self._evaluation = {"eval/score": result["mean"]}
         if "success" in result:
             self._evaluation["eval/success"] = result["success"]
@@ -146,12 +158,18 @@ class Driver:
         """The first signal ends the run after the batch in hand, with a checkpoint. A second ends it at once."""
 
         def stop(number: int, _: Any) -> None:
-            if self._ordered in _SIGNAL_REASONS.values():
+            # A closing terminal's signal comes from the shell and again from the kernel.
+            if number == signal.SIGHUP:
+                mute_closed_terminal()
+            elif self._ordered in _SIGNAL_REASONS.values():
                 raise KeyboardInterrupt
+            self._team.hurry()
             self._ordered = _SIGNAL_REASONS[signal.Signals(number)]
 
         on_main_thread = threading.current_thread() is threading.main_thread()
-        earlier = {number: signal.signal(number, stop) for number in _SIGNAL_REASONS if on_main_thread}
+        under_nohup = {signal.SIGHUP} if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else set()
+        numbers = _SIGNAL_REASONS.keys() - under_nohup if on_main_thread else set()
+        earlier = {number: signal.signal(number, stop) for number in numbers}
         try:
             yield
         finally:

@@ -7,10 +7,12 @@ from mentee.actors.catalogue import visible
 from mentee.actors.evaluation import mean_score, play_games, success_entry
 from mentee.core.errors import MenteeError
 from mentee.core.files import users_path
+from mentee.core.seeds import keeping_global_generators
 from mentee.recipes import Override
 from mentee.trained import open_trained
 
 
+@keeping_global_generators()
 def evaluate(
     run: str | os.PathLike[str],
     *overrides: Override,
@@ -33,6 +35,7 @@ def evaluate(
     scores = [game.score for game in games]
     protocol = {"env": env.id, "mode": "greedy" if greedy else "sampled", "sticky": env.sticky}
     left_out = {} if ceiling is None else {"over_ceiling": sum(score > ceiling for score in scores)}
+    cut = {"cut": count} if (count := sum(game.cut for game in games)) else {}
     teacher = {key: value for key, value in folder.last_row().items() if key.startswith("demos/")}
     outcome = {"mean": mean_score(games, ceiling), "scores": scores, **success_entry(games)}
-    return outcome | teacher | protocol | left_out
+    return outcome | teacher | protocol | left_out | cut

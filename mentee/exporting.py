@@ -10,28 +10,29 @@ import gymnasium
 import numpy as np
 import torch
 
-from mentee.actors.registry import make_env
+from mentee.actors.screens import as_in_training
 from mentee.core.errors import MenteeError, import_extra
 from mentee.core.exported_policy import STATE, ExportedPolicy
 from mentee.core.files import users_path, write_atomically
 from mentee.core.spaces import Spaces
 from mentee.trained import Trained, open_without_env
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 2 takes the screens of training for Atari and ViZDoom, where 1 took Gymnasium's usual ones
 
 
 def export(
     run: str | os.PathLike[str],
     file: str | os.PathLike[str],
     best: bool = False,
-    sampled: bool = False,
+    sampled: bool | None = None,
     encoder: Any = None,
 ) -> dict[str, str]:
-    """The file takes the most likely action unless it is `sampled`. Returns each input's type and shape, by name."""
+    """The file acts as `evaluate` does, unless `sampled` says otherwise. Returns each input's type and shape."""
     if (path := users_path(file)).suffix.lower() != ".onnx":
         raise MenteeError(f"{path}: name a file that ends in .onnx.")
     import_extra("onnxscript", extra="onnx")
     trained = open_without_env(run, best, encoder)
+    sampled = not trained.greedy if sampled is None else sampled
     spaces, doom_actions = _as_in_gymnasium(trained)
     exported = ExportedPolicy(trained.policy, spaces, doom_actions, sampled).eval()
     examples = exported.example_inputs(rows=2)
@@ -43,25 +44,23 @@ def export(
         del part.metadata_props[:]
     model.metadata_props.add(key="mentee_format_version", value=str(FORMAT_VERSION))
     model.metadata_props.add(key="env", value=trained.config.env.id)
+    model.metadata_props.add(key="mode", value="sampled" if sampled else "greedy")
     write_atomically(path, model.SerializeToString())
     return {name: f"{row.numpy().dtype}{['batch', *row.shape[1:]]}".replace("'", "") for name, row in inputs.items()}
 
 
 def _as_in_gymnasium(trained: Trained) -> tuple[Spaces, np.ndarray | None]:
-    """Mentee steps Atari and ViZDoom itself. The file is for their Gymnasium environments' screens and actions."""
+    """Mentee steps Atari and ViZDoom itself. The file is for the screens and actions of `Agent.make_env`."""
     spaces, settings = trained.spaces, trained.config.env
     if all(image.native_shape for image in spaces.images):
         return spaces, None
-    with make_env(settings) as env:
+    with as_in_training(settings) as env:
         screen, translation = env.observation_space, None
     if isinstance(screen, gymnasium.spaces.Dict):
         from mentee.actors.doom import gymnasium_actions
 
         screen, translation = screen["screen"], np.array(gymnasium_actions(settings))
-    shape = screen.shape if len(screen.shape or ()) > 1 else None
-    if not shape:
-        raise MenteeError(f"Gymnasium's {settings.id} does not observe the screen, which this policy reads.")
-    image = spaces.images[0].model_copy(update={"native_shape": shape})
+    image = spaces.images[0].model_copy(update={"native_shape": screen.shape})
     return spaces.model_copy(update={"images": (image,)}), translation
 
 

@@ -3,10 +3,12 @@
 from mentee.config import as_saved
 from mentee.core.errors import MenteeError
 from mentee.core.policy import Blueprint, Policy
+from mentee.core.settings import Config
 from mentee.core.spaces import Arrays
 from mentee.learner.checkpoint import POLICY
 from mentee.recipes import Tree, merge
 from mentee.run_folder import RunFolder
+from mentee.trained import check_spaces
 
 # The settings on which the meaning of a policy's weights depends.
 POLICY_SETTINGS = {
@@ -18,27 +20,33 @@ POLICY_SETTINGS = {
 def with_inherited_network(recipe: Tree, overrides: Tree) -> Tree:
     match merge(recipe, overrides):
         case {"network": {"weights": str(run)}}:
-            network = as_saved(RunFolder(run).read_config()).network
+            network = as_saved(RunFolder(run).read_whole_config()).network
             given = {key: value for key, value in recipe.items() if value is not None}
             return merge({"network": network.model_dump(include=POLICY_SETTINGS)}, given)
     return recipe
 
 
-def inherited_weights(run: str | None, blueprint: Blueprint) -> Arrays:
+def check_same_meaning(blueprint: Blueprint, saved: Blueprint, env_id: str, owner: str) -> None:
+    """What would change the meaning of saved weights, and not their shapes."""
+    check_spaces(blueprint.spaces, saved.spaces, env_id)
+    for name in ("activation", "blank", "normalise", "fitted", "differences", "centre"):
+        if (theirs := getattr(saved.network, name)) != getattr(blueprint.network, name):
+            raise MenteeError(f"{owner} has network.{name}={theirs}. Set that here too.")
+
+
+def inherited_weights(config: Config, blueprint: Blueprint) -> Arrays:
     """All that the other run saved, once it is known that this run's whole policy is there."""
-    if run is None:
+    if (run := config.network.weights) is None:
         return {}
     (folder := RunFolder(run)).read_config()
     manifest, state = folder.checkpoints.load()
-    for name in ("activation", "blank", "normalise", "fitted", "differences", "centre"):
-        if (theirs := getattr(manifest.blueprint.network, name)) != getattr(blueprint.network, name):
-            raise MenteeError(f"network.weights: {folder.location} has network.{name}={theirs}. Set that here too.")
+    check_same_meaning(blueprint, manifest.blueprint, config.env.id, f"network.weights: {folder.location}")
     wanted = {POLICY + name: tuple(tensor.shape) for name, tensor in Policy.for_acting(blueprint).state_dict().items()}
     found = {name: array.shape for name, array in state.items() if name.startswith(POLICY)}
     for name in sorted(wanted | found):
         if wanted.get(name) != found.get(name) and not name.startswith(f"{POLICY}value_head"):
             raise MenteeError(
-                f"network.weights: {folder.location} has another network, or other observations or actions. "
+                f"network.weights: {folder.location} has another network. "
                 f"Its {name} has shape {found.get(name)}, and this run's {wanted.get(name)}."
             )
     return state

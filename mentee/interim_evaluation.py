@@ -1,40 +1,51 @@
 """Evaluation during training."""
 
-from contextlib import closing
 from typing import Any
 
-from mentee.actors.evaluation import mean_score, play_games, success_entry
+from mentee.actors.evaluation import Game, mean_score, play_games, success_entry
 from mentee.actors.forks import Forks
-from mentee.actors.watchdog import watchdog_for_this_thread
 from mentee.cluster.plan import Plan
-from mentee.cluster.trainer import Snapshot
 from mentee.config import is_greedy
-from mentee.core.policy import Policy
-from mentee.learner.checkpoint import POLICY
+from mentee.core.errors import MenteeError
+from mentee.core.seeds import FIRST_INTERIM_GAME
+from mentee.core.settings import Config
+from mentee.learner.best_policy import Candidate
+from mentee.trained import policy_to_play
 
-# Far from the games of `mentee eval`, whose score would be flattered if the policy had been picked on them.
-_FIRST_GAME = 10**9
+_TRIALS = 2
 
 
-def evaluate_snapshot(plan: Plan, snapshot: Snapshot) -> dict[str, Any]:
+def evaluate_policy(plan: Plan, candidate: Candidate) -> dict[str, Any]:
     """Always on the same games, so that two policies differ by less than chance would make them."""
-    config, policy = plan.config, Policy.for_acting(plan.blueprint)
-    policy.load_arrays({name: snapshot.state[POLICY + name] for name in policy.state_dict()})
-    numbers = range(_FIRST_GAME, _FIRST_GAME + config.eval.episodes)
-    with closing(watchdog_for_this_thread(config.actors.timeout)) as watchdog:
+    try:
+        games = _play(plan, plan.config, candidate)
+    except Exception as error:  # of the environment, which training too would outlive
+        plan.announce(f"An evaluation was given up after {type(error).__name__}: {error}")
+        games = []
+    mean = mean_score(games, plan.config.eval.ceiling)
+    return {"steps": candidate.steps, "mean": mean, "scores": [game.score for game in games], **success_entry(games)}
 
-        def note_life(_: object = None) -> None:
-            watchdog.call = object()
 
+def check_that_it_can_evaluate(plan: Plan) -> None:
+    """Beside training's own environments. Some allow only one instance."""
+    config = plan.config
+    briefly = {"max_steps": 1, "episodes": min(config.eval.episodes, config.env.count)}
+    for _ in range(_TRIALS):
         try:
-            note_life()
-            # In this process, since forking is unsafe beside training's threads.
-            games = play_games(policy, config, numbers, is_greedy(config), pool=Forks(1), watch=note_life)
-        except Exception as error:  # of the environment, which training too would outlive
-            plan.announce(f"An evaluation was given up after {type(error).__name__}: {error}")
-            games = []
-        finally:
-            watchdog.call = None
-    mean = mean_score(games, config.eval.ceiling)
-    scores = [game.score for game in games]
-    return {"steps": snapshot.progress.steps, "mean": mean, "scores": scores, **success_entry(games)}
+            _play(plan, config.model_copy(update={"eval": config.eval.model_copy(update=briefly)}), None)
+            return
+        except Exception as error:
+            failure = f"{type(error).__name__}: {error}"
+    raise MenteeError(
+        f"eval.every needs more instances of {config.env.id} beside training's, and one failed with {failure}. "
+        "Leave it out: the best policy is kept without it."
+    )
+
+
+def _play(plan: Plan, config: Config, candidate: Candidate | None) -> list[Game]:
+    policy = policy_to_play(plan.blueprint)
+    if candidate:
+        policy.load_arrays(candidate.arrays)
+    numbers = range(FIRST_INTERIM_GAME, FIRST_INTERIM_GAME + config.eval.episodes)
+    # In this process, since forking is unsafe beside training's threads.
+    return play_games(policy, config, numbers, is_greedy(config), pool=Forks(1))

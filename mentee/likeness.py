@@ -19,6 +19,10 @@ def comparable(config: Tree, folder: RunFolder) -> Settings:
     settings = flatten(config)
     if isinstance(demos := settings.get("expert.demos"), list):
         settings["expert.demos"] = [_origin(str(source), folder) for source in demos]
+    for key in [key for key in settings if key.startswith("schedule.")]:
+        # It takes the place of the setting's own value.
+        if points := settings.pop(key):
+            settings[key.removeprefix("schedule.")] = f"schedule {_as_text(points)}"
     return {key: _as_text(value) for key, value in settings.items() if key not in _INCIDENTAL}
 
 

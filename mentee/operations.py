@@ -3,41 +3,46 @@
 None of this imports PyTorch, and only what the folder cannot answer imports Ray.
 """
 
-import fcntl
 import json
 import os
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, closing, suppress
 from pathlib import Path
-from time import sleep
+from time import monotonic, sleep
 from typing import Any
 
-from mentee.cluster.control import ACCESS_FILE, STOP_FILE
-from mentee.cluster.remote_control import NotTraining, RemoteControl, remote_control
-from mentee.core.errors import MenteeError
-from mentee.core.files import last_row, users_path
+import psutil
+
+from mentee.cluster.control import ACCESS_FILE, NOT_RESPONDING, STOP_FILE
+from mentee.cluster.remote_control import STOPPING_SECONDS, NotTraining, RemoteControl, remote_control
+from mentee.core.errors import MenteeError, notify
+from mentee.core.files import last_row, parse_row, users_path
 from mentee.display import describe_row
+from mentee.ownership import OpenFolder
 
 _POLL_SECONDS = 0.1
+_FROZEN_SECONDS = 20  # that `stop` gives a driver which shows no sign of life
 
 Run = str | os.PathLike[str]
 
 
 def status(run: Run, address: str | None = None) -> dict[str, Any]:
-    """The newest metrics, and a `state`: starting, training, recovering, finished, or broken off."""
+    """The newest metrics, and a `state`: starting, training, recovering, not responding, finished, or broken off."""
     if address:
         with control(run, address) as remote:
             return remote.status()
     folder = _folder(run)
-    facts = {"name": folder.name}
-    if not _is_live(folder):
-        if (summary := folder / "summary.json").exists():
-            return facts | json.loads(summary.read_text()) | {"state": "finished"}
-        return facts | last_row(folder / "metrics.jsonl") | {"state": "broken off"}
+    row = last_row(folder / "metrics.jsonl")
+    facts = {"name": folder.name} | row
+    with closing(OpenFolder(folder)) as opened:
+        if not opened.is_owned():
+            summary = (folder / "summary.json").exists() and parse_row((folder / "summary.json").read_bytes())
+            return facts | (summary or {}) | {"state": "finished" if summary else "broken off"}
+        if opened.owner_is_silent():
+            return facts | {"state": NOT_RESPONDING, "silent": ["driver"]}
     if (folder / ACCESS_FILE).exists():
         with suppress(NotTraining), control(run) as remote:
-            return remote.status()
-    row = last_row(folder / "metrics.jsonl")
-    return facts | row | {"state": "training" if row else "starting"}
+            return remote.status() | {"name": folder.name}
+    return facts | {"state": "training" if row else "starting"}
 
 
 def scale(run: Run, actors: int, address: str | None = None) -> dict[str, Any]:
@@ -49,24 +54,57 @@ def scale(run: Run, actors: int, address: str | None = None) -> dict[str, Any]:
 
 
 def stop(run: Run, address: str | None = None) -> bool:
-    """End a run with a checkpoint, and wait for that. False if it was not training."""
+    """End a run with a checkpoint, and wait for that. One that cannot is killed. False if it was not training."""
     if address:
         with control(run, address) as remote:
             remote.stop()
         return True
-    if not _is_live(folder := _folder(run)):
-        return False
-    (folder / STOP_FILE).touch()
-    try:
-        while _is_live(folder):
-            sleep(_POLL_SECONDS)
-    finally:
-        (folder / STOP_FILE).unlink(missing_ok=True)
+    with closing(OpenFolder(_folder(run))) as folder:
+        if not folder.is_owned():
+            return False
+        try:
+            if not _ends_when_asked(folder):
+                _kill(folder, run)
+        finally:
+            if path := folder.locate():
+                (path / STOP_FILE).unlink(missing_ok=True)
     return True
+
+
+def _ends_when_asked(folder: OpenFolder) -> bool:
+    started = heard = monotonic()
+    while folder.is_owned():
+        if path := folder.locate():
+            (path / STOP_FILE).touch()
+        if not folder.owner_is_silent():
+            heard = monotonic()
+        elif owner := folder.owner():
+            # After a Ctrl-Z, its Ray is suspended too.
+            with suppress(psutil.Error):
+                for process in (*owner.children(recursive=True), owner):
+                    process.resume()
+        if monotonic() - heard > _FROZEN_SECONDS or monotonic() - started > STOPPING_SECONDS:
+            return False
+        sleep(_POLL_SECONDS)
+    return True
+
+
+def _kill(folder: OpenFolder, run: Run) -> None:
+    try:
+        if not (owner := folder.owner()) or owner.pid == os.getpid():
+            raise psutil.AccessDenied
+        owner.kill()
+    except psutil.Error:
+        raise MenteeError(f"{run} does not end, and cannot be killed from here. End its driver yourself.") from None
+    deadline = monotonic() + _FROZEN_SECONDS
+    while folder.is_owned() and monotonic() < deadline:
+        sleep(_POLL_SECONDS)
+    notify(f"{run} did not end when asked, and was killed. Its last checkpoint stands.")
 
 
 def describe_status(facts: dict[str, Any]) -> str:
     line = f"{facts['name']}: {facts['state']}" + (f" ({facts['reason']})" if "reason" in facts else "")
+    line += f" ({', '.join(facts['silent'])})" if "silent" in facts else ""
     if "actors" in facts:
         wanted = facts.get("actors_wanted", facts["actors"])
         line += f", {facts['actors']}{f' of {wanted}' if wanted != facts['actors'] else ''} actors"
@@ -85,7 +123,7 @@ def control(run: Run, address: str | None = None) -> AbstractContextManager[Remo
             "actors.count=0, stop it and resume it with actors. If it is still starting, try again."
         )
     details = json.loads(access.read_text())
-    return remote_control(folder.name, details["address"], details["token"])
+    return remote_control(details.get("name", folder.name), details["address"], details["token"])
 
 
 def _folder(run: Run) -> Path:
@@ -101,15 +139,5 @@ def _folder(run: Run) -> Path:
 
 
 def _is_live(folder: Path) -> bool:
-    """Its driver holds a lock on the folder, which ends with the process."""
-    try:
-        descriptor = os.open(folder, os.O_RDONLY)
-    except FileNotFoundError:
-        return False
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    finally:
-        os.close(descriptor)
-    return False
+    with closing(OpenFolder(folder)) as opened:
+        return opened.is_owned()

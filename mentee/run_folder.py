@@ -1,25 +1,27 @@
 """A run's folder: its config, metrics, summary and checkpoints, on a disk or at a storage URI."""
 
-import fcntl
 import json
 import os
 import re
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any, Self
 
+from mentee.cluster.control import STOP_FILE
 from mentee.cluster.plan import Plan
 from mentee.cluster.scratch import is_scratch, lasting
 from mentee.cluster.trainer import Snapshot
-from mentee.config import as_stored
-from mentee.core.errors import MenteeError
-from mentee.core.files import last_row, users_path, whole_lines, write_atomically
+from mentee.config import as_saved, as_stored
+from mentee.core.errors import MenteeError, notify
+from mentee.core.files import last_row, parse_row, users_path, write_atomically
 from mentee.core.settings import Config
-from mentee.learner.checkpoint import CheckpointFolder
+from mentee.learner.best_policy import Candidate
+from mentee.learner.checkpoint import CheckpointFolder, Manifest
+from mentee.ownership import DRIVER_FILE, OpenFolder, Pulse
 from mentee.recipes import DEMONSTRATIONS, Recipe, Tree, as_yaml, read_file
 from mentee.replay.files import find_files
 
@@ -27,7 +29,7 @@ FORMAT_VERSION = 1
 
 
 class RunFolder:
-    """`location` is what the user calls it. `path` is on this machine: for a URI, a working copy."""
+    """`path` is on this machine: for a URI, a working copy. While it is claimed, it follows a folder that moves."""
 
     def __init__(self, location: str | os.PathLike[str]) -> None:
         location = os.fspath(location).removeprefix("file://")
@@ -36,15 +38,50 @@ class RunFolder:
             from mentee.storage import Mirror
 
             self._mirror = Mirror(location)
-        self.path = self._mirror.path if self._mirror else lasting(users_path(location))
-        self.location: Path | str = self._mirror.shown if self._mirror else self.path
-        self.name = self.path.resolve().name
-        self.config = self.path / "config.yaml"
-        self.metrics = self.path / "metrics.jsonl"
-        self.summary = self.path / "summary.json"
-        self.demonstrations = self.path / DEMONSTRATIONS
-        self.added = self.demonstrations / "added"
-        self.checkpoints = CheckpointFolder(self.path / "checkpoints")
+        self._path = self._mirror.path if self._mirror else lasting(users_path(location))
+        self._open: OpenFolder | None = None
+        self._claims = ExitStack()
+        self.name = self._path.resolve().name
+        self.checkpoints = CheckpointFolder(self)
+        self.was_deleted = False  # while it was claimed. A new folder beside it has then taken its place
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    @property
+    def path(self) -> Path:
+        if self._open and (found := self._open.locate()):
+            self._path = found
+        elif self._open:
+            self._open, self.was_deleted = None, True
+            self._path = self._path.with_name(f"{self.name}-rescued-{time.time_ns() // 10**6}")
+            self._claim()
+        return self._path
+
+    @property
+    def location(self) -> Path | str:
+        """What the user calls it."""
+        return self._mirror.shown if self._mirror else self.path
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.yaml"
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics.jsonl"
+
+    @property
+    def summary(self) -> Path:
+        return self.path / "summary.json"
+
+    @property
+    def demonstrations(self) -> Path:
+        return self.path / DEMONSTRATIONS
+
+    @property
+    def added(self) -> Path:
+        return self.demonstrations / "added"
 
     @classmethod
     def named_after(cls, recipe: Recipe, *more: str) -> Self:
@@ -79,24 +116,15 @@ class RunFolder:
     @contextmanager
     def claimed(self, new: bool) -> Iterator[None]:
         """Keep other processes from training here. A new run that fails to start leaves no folder behind."""
-        self._make()
-        descriptor = os.open(self.path, os.O_RDONLY)
-        try:
-            if not _lock(descriptor):
-                raise MenteeError(f"A run is training in {self.path} now. Stop it, or choose another --run-dir.")
+        with self._claims:
+            self._claim()
             if new and self.holds_a_run():
                 raise MenteeError(
                     f"{self.location} already holds a run. Go on with `mentee resume {self.location}`, "
                     "or choose another --run-dir."
                 )
-            try:
-                with self._mirror.owned() if self._mirror else nullcontext():
-                    yield
-            finally:
-                with suppress(OSError):
-                    self.path.rmdir()
-        finally:
-            os.close(descriptor)
+            with self._mirror.owned() if self._mirror else nullcontext():
+                yield
 
     def read_config(self) -> Tree:
         """For a URI, this brings the checkpoints, metrics and summary too."""
@@ -105,6 +133,17 @@ class RunFolder:
         if not self.config.exists():
             raise MenteeError(f"{self.location} is not a run's folder: it has no {self.config.name}.")
         return read_file(self.config)
+
+    def read_whole_config(self) -> Tree:
+        """The same, checked. One that was cut short would otherwise get defaults in place of its own settings."""
+        tree = self.read_config()
+        try:
+            if not tree.keys() >= {"format_version", "env", "algo", "network", "stop", "eval"}:
+                raise MenteeError("Some of its groups of settings are missing.")
+            as_saved(tree)
+        except MenteeError as error:
+            raise MenteeError(f"{self.config} is damaged, or has a mistake. {error}") from None
+        return tree
 
     def fetch_demonstrations(self) -> None:
         if self._mirror:
@@ -119,12 +158,20 @@ class RunFolder:
         write_atomically(self.config, as_yaml(tree))
 
     def write_checkpoint(self, plan: Plan, snapshot: Snapshot) -> None:
-        with self._mirror.changing(plan.announce) if self._mirror else nullcontext():
-            self.checkpoints.save(plan.blueprint, *snapshot, plan.config.replay.capacity)
+        manifest = Manifest(blueprint=plan.blueprint, progress=snapshot.progress, demonstrations=plan.files)
+        with self._changing(plan):
+            self.checkpoints.save(manifest, snapshot.state, snapshot.new_chunks, plan.config.replay.capacity)
+            # Evaluations judge better than training episodes. Until either has, the newest policy counts as the best.
+            by_training = None if plan.config.eval.every else snapshot.best
+            self.checkpoints.offer_best(plan.blueprint, by_training or snapshot.policy)
 
-    def offer_best(self, plan: Plan, snapshot: Snapshot, score: float) -> bool:
-        with self._mirror.changing(plan.announce) if self._mirror else nullcontext():
-            return self.checkpoints.offer_best(plan.blueprint, snapshot.progress, snapshot.state, score)
+    def offer_best(self, plan: Plan, candidate: Candidate) -> bool:
+        with self._changing(plan):
+            return self.checkpoints.offer_best(plan.blueprint, candidate)
+
+    def read_summary(self) -> dict[str, Any]:
+        """Empty unless the run has ended, and this is whole."""
+        return (parse_row(self.summary.read_bytes()) if self.summary.exists() else None) or {}
 
     def write_summary(self, summary: dict[str, Any]) -> None:
         write_atomically(self.summary, json.dumps({"format_version": FORMAT_VERSION} | summary, indent=2).encode())
@@ -133,18 +180,52 @@ class RunFolder:
         return last_row(self.metrics)
 
     def rewind(self, steps: int) -> None:
-        """Drop what describes training that the checkpoint does not hold, and any row that a crash cut short."""
+        """Move the rows of training that the checkpoint does not hold, and any damaged ones, to a file of their own."""
         self.summary.unlink(missing_ok=True)
-        if self.metrics.exists():
-            rows = whole_lines(self.metrics)
-            while rows and json.loads(rows[-1])["steps"] > steps:
-                rows.pop()
-            os.truncate(self.metrics, sum(len(row) + 1 for row in rows))
+        content = self.metrics.read_bytes() if self.metrics.exists() else b""
+        kept, undone = [], []
+        for line in content.splitlines():
+            if (row := parse_row(line)) and row["steps"] <= steps:
+                kept.append(line.strip(b"\0") + b"\n")
+            else:
+                undone.append(line.strip(b"\0") + b"\n")
+        if b"".join(kept) == content:
+            return
+        if not all(map(parse_row, undone)):
+            notify(f"{self.metrics} has damaged rows, and the run goes on without them.")
+        with (self.path / "metrics.undone.jsonl").open("ab") as file:
+            file.writelines(undone)
+        write_atomically(self.metrics, b"".join(kept))
 
     def holds_a_run(self) -> bool:
         if self._mirror:
             return self._mirror.holds_a_run()
-        return any(path.exists() for path in (self.config, self.metrics, self.summary, self.path / "checkpoints"))
+        return any(path.exists() for path in (self.config, self.metrics, self.summary, self.checkpoints.path))
+
+    def _claim(self) -> None:
+        self._make()
+        opened = self._claims.enter_context(closing(OpenFolder(self._path)))
+        if not opened.lock():
+            raise MenteeError(f"A run is training in {self._path} now. Stop it, or choose another --run-dir.")
+        self._open = opened
+        self._claims.callback(self._release)
+        try:
+            # A `mentee stop` that was itself killed leaves its request behind. One that still waits makes it again.
+            (self._path / STOP_FILE).unlink(missing_ok=True)
+            self._claims.enter_context(closing(Pulse(self._path)))
+        except OSError as error:
+            raise MenteeError(f"Cannot write in {self._path}: {error.strerror}.") from None
+
+    def _release(self) -> None:
+        opened, self._open = self._open, None
+        if found := opened and opened.locate():
+            self._path = found
+            with suppress(OSError):
+                (found / DRIVER_FILE).unlink()
+                found.rmdir()
+
+    def _changing(self, plan: Plan) -> AbstractContextManager[None]:
+        return self._mirror.changing(plan.announce) if self._mirror else nullcontext()
 
     def _keep(self, source: str) -> str:
         """How the config should name demonstrations. Those that a resume might not find are copied into the run."""
@@ -173,13 +254,3 @@ class RunFolder:
                 ) from None
             return False
         return True
-
-
-def _lock(descriptor: int) -> bool:
-    # `mentee status` holds the lock for a moment too, to see whether it is free.
-    for _ in range(10):
-        with suppress(BlockingIOError):
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return True
-        time.sleep(0.02)
-    return False

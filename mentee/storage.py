@@ -18,6 +18,8 @@ from mentee.core.urls import without_password
 _REWRITTEN = (
     "config.yaml",
     "metrics.jsonl",
+    "metrics.undone.jsonl",
+    "checkpoints/previous.safetensors",
     "checkpoints/latest.safetensors",
     "checkpoints/best.safetensors",
     "summary.json",

@@ -53,6 +53,8 @@ def sweep(
     configs = {name: run.config for name, run in runs.items()}
     if any(config.actors.count is None or (gpus and config.actors.count) for config in configs.values()):
         raise MenteeError("In a sweep actors.count must be a number and, with --gpus, 0.")
+    if not gpus and any(config.learner.device == "cuda" for config in configs.values()):
+        raise MenteeError("learner.device=cuda needs --gpus, the share of a GPU that each run may take.")
     folder, say = RunFolder.named_after(recipe, "sweep") if run_dir is None else RunFolder(run_dir), Display(quiet).say
     root = os.fspath(run_dir).rstrip("/") if run_dir and folder.is_remote else folder.path.absolute()
     locations = {name: f"{root}/{name}" for name in configs}
@@ -68,7 +70,7 @@ def sweep(
 
         if left := {name: config for name, config in configs.items() if name not in outcomes}:
             if not stack.enter_context(on_a_cluster(address, left.values(), say)):
-                stack.enter_context(private_ray(folder.name, folder.path, say))
+                stack.enter_context(private_ray(folder.name, folder, say))
             from mentee.cluster.tuning import Room, run_trials
 
             check_that_it_travels(left.values())
@@ -91,7 +93,7 @@ def _finished(folder: RunFolder, run: Resolved) -> Row | None:
     if not folder.holds_a_run():
         return None
     config = run.config
-    saved, wanted = (comparable(as_stored(each), folder) for each in (as_saved(folder.read_config()), config))
+    saved, wanted = (comparable(as_stored(each), folder) for each in (as_saved(folder.read_whole_config()), config))
     # The run chose these for itself or, without demonstrations, had no use for them.
     free = open_to_choice(run) if config.expert.demos else {"expert.release"}
     changed = [key for key in differing_keys([saved, wanted]) if ".".join(key.split(".")[:2]) not in free]
@@ -105,7 +107,7 @@ def _finished(folder: RunFolder, run: Resolved) -> Row | None:
                 f"{folder.location} was trained with {key}={saved.get(key)}, not {wanted.get(key)}. "
                 "Give the same settings again, or another --run-dir."
             )
-    summary = json.loads(folder.summary.read_text()) if folder.summary.exists() and not changed else {}
+    summary = {} if changed else folder.read_summary()
     return summary if summary.get("reason") in LIMITS else None
 
 

@@ -35,6 +35,7 @@ def tracking(config: Config, folder: RunFolder) -> Iterator[list[Callback]]:
             name=folder.name,
             id=id_file.read_text(),
             resume="allow",
+            reinit="create_new",  # beside any run that the user's program has begun
             dir=folder.path,
             config=as_stored(config),
             # By default it would also upload the command line, which may hold a password, and the terminal's output.

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from mentee.config import as_saved, is_greedy, resolve
 from mentee.core.errors import MenteeError
-from mentee.core.policy import Policy
+from mentee.core.policy import Blueprint, Policy
+from mentee.core.seeds import keeping_global_generators
 from mentee.core.settings import Config
 from mentee.core.spaces import Spaces
 from mentee.learner.checkpoint import POLICY
@@ -24,27 +25,39 @@ class Trained(NamedTuple):
     folder: RunFolder
 
 
+@keeping_global_generators()
 def open_trained(run: str | os.PathLike[str], overrides: Iterable[Override], best: bool = False) -> Trained:
     """To play in Mentee's own emulators, which are made to check that it fits them."""
     folder = RunFolder(run)
-    config, wanted, _ = resolve(folder.read_config(), read_overrides(overrides))
+    config, wanted, _ = resolve(folder.read_whole_config(), read_overrides(overrides))
     trained = _with_policy(folder, config, best)
-    if wanted.spaces != trained.spaces:
-        raise MenteeError(f"Under these settings {config.env.id} has other observations or actions than in training.")
+    check_spaces(wanted.spaces, trained.spaces, config.env.id)
     return trained
 
 
 def open_without_env(run: str | os.PathLike[str], best: bool, encoder: Any) -> Trained:
-    """Without the environment, and in float32, so that it acts alike on any machine and once it is exported."""
     folder, network = RunFolder(run), {} if encoder is None else {"encoder": encoder}
-    return _with_policy(folder, as_saved(merge(folder.read_config(), {"network": network})), best, precision="float32")
+    return _with_policy(folder, as_saved(merge(folder.read_whole_config(), {"network": network})), best)
 
 
-def _with_policy(folder: RunFolder, config: Config, best: bool, **network: Any) -> Trained:
+def policy_to_play(blueprint: Blueprint, **network: Any) -> Policy:
+    """In float32, so that what is scored acts alike on any machine, and once it is exported."""
+    settings = blueprint.network.model_copy(update=network | {"precision": "float32"})
+    return Policy.for_acting(blueprint.model_copy(update={"network": settings}))
+
+
+def check_spaces(now: Spaces, trained: Spaces, env_id: str) -> None:
+    """Before any use of saved weights."""
+    if difference := now.difference(trained):
+        raise MenteeError(
+            f"{env_id} has other observations or actions than those weights were trained on: {difference}. "
+            "Change them back, or train a new run from nothing."
+        )
+
+
+def _with_policy(folder: RunFolder, config: Config, best: bool) -> Trained:
     manifest, arrays = folder.checkpoints.load(POLICY, best)
     # No name in a checkpoint is ever imported.
-    network |= {"encoder": config.network.encoder, "kwargs": config.network.kwargs}
-    blueprint = manifest.blueprint.model_copy(update={"network": manifest.blueprint.network.model_copy(update=network)})
-    policy = Policy.for_acting(blueprint)
+    policy = policy_to_play(manifest.blueprint, encoder=config.network.encoder, kwargs=config.network.kwargs)
     policy.load_arrays(arrays)
-    return Trained(config, blueprint.spaces, policy, is_greedy(config), folder)
+    return Trained(config, manifest.blueprint.spaces, policy, is_greedy(config), folder)

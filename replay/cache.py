@@ -9,7 +9,7 @@ import torch
 from mentee.core.batches import FOLLOWS, Examples, GoodEpisodes, Inputs, Paths
 from mentee.core.devices import upload
 from mentee.core.errors import MenteeError
-from mentee.core.rollout import Rollout, returns_to_go
+from mentee.core.rollout import Rollout, learnt_returns
 from mentee.core.settings import AlgorithmSettings
 from mentee.core.spaces import Spaces
 from mentee.replay.episodes import NO_STEP, EpisodeIndex
@@ -36,14 +36,14 @@ class ReplayCache:
         # need more room than this, for episodes of a few steps, the oldest steps leave early.
         endings_per_step = 0.1 if spaces.images else 1
         self._ring_size = math.ceil(capacity * (1 + spaces.stack / algo.steps + endings_per_step)) + spaces.stack + 1
-        # Its rows, its action, three numbers, and two places in the index of episodes.
-        bytes_per_step = 8 * (spaces.stack + 1) + spaces.actions.empty(1).nbytes + 12 + 16
+        # Its rows, its action and its label, four numbers, and two places in the index of episodes.
+        bytes_per_step = 8 * (spaces.stack + 1) + 2 * spaces.actions.empty(1).nbytes + 16 + 16
         self._rings = make_rings(
             self._ring_size, spaces.empty_observations(), capacity * bytes_per_step, device, setting
         )
         self._rows = np.empty((capacity, spaces.stack + 1), np.int64)
-        self._actions = spaces.actions.empty(capacity)
-        self._rewards, self._returns, self._terminated = np.empty((3, capacity), np.float32)
+        self._actions, self._labels = spaces.actions.empty(2, capacity)
+        self._rewards, self._returns, self._terminated, self._log_probs = np.empty((4, capacity), np.float32)
         self._index = EpisodeIndex(capacity)
         self._oldest = self._steps_added = self._frames_added = 0
         self._chunks: deque[tuple[int, int]] = deque()  # for each: its first frame, and the step after its last
@@ -62,8 +62,11 @@ class ReplayCache:
         rewards = np.sign(rollout.rewards) if self._algo.rewards == "sign" else rollout.rewards
         self._rows[entries] = (self._frames_added + rollout.frame_rows()) % self._ring_size
         self._actions[entries] = rollout.actions
+        self._labels[entries] = rollout.actions if rollout.labels is None else rollout.labels
+        self._log_probs[entries] = rollout.log_probs
         self._rewards[entries] = rewards
-        self._returns[entries] = returns_to_go(rewards, rollout.ended, self._algo.gamma)
+        known = rollout.returns
+        self._returns[entries] = learnt_returns(rollout.rewards, rollout.ended, self._algo) if known is None else known
         self._terminated[entries] = rollout.terminated
         if tables.keys() != self._rings.keys():  # demonstrations have no memory, and may have no masks
             tables = self._spaces.empty_observations(frame_count) | tables
@@ -89,7 +92,7 @@ class ReplayCache:
     def examples_at(self, steps: np.ndarray) -> Examples:
         self.drawn += steps.size
         entries = steps.ravel() % self.capacity
-        actions, returns = upload(self._actions[entries], self._device), upload(self._returns[entries], self._device)
+        actions, returns = upload(self._labels[entries], self._device), upload(self._returns[entries], self._device)
         return Examples(self._states(self._rows[entries, :-1]), actions, returns)
 
     def windows(self, count: int, length: int, recency: float = 0) -> Paths:
@@ -127,8 +130,9 @@ class ReplayCache:
         entries = np.maximum.accumulate(steps) % self.capacity
         rows = self._rows[entries]
         states = self._states(np.concatenate([rows[:1, :, :-1], rows[:, :, 1:]]))
-        columns = (self._rewards[entries] * valid, valid.astype(np.float32), self._terminated[entries[-1:]])
-        return Paths(states, *(upload(array, self._device) for array in (self._actions[entries], *columns)))
+        outcomes = self._rewards[entries] * valid, valid.astype(np.float32), self._terminated[entries[-1:]]
+        columns = self._actions[entries], *outcomes, self._log_probs[entries]
+        return Paths(states, *(upload(array, self._device) for array in columns))
 
     def _states(self, rows: np.ndarray) -> Inputs:
         return {name: ring.gather(rows) for name, ring in self._rings.items()}

@@ -1,6 +1,7 @@
 """Which cached steps follow one another, across the chunks that an episode arrived in."""
 
 from dataclasses import dataclass, field
+from itertools import compress
 
 import numpy as np
 
@@ -102,8 +103,8 @@ class EpisodeIndex:
             self.returns = np.append(self.returns, [score for _, score in finished])
             self._first_steps = np.append(self._first_steps, [members[0] for members, _ in finished])
         if len(evicted := np.flatnonzero(self._first_steps < oldest)):
-            for index in evicted[::-1].tolist():
-                del self.episodes[index]
+            head = slice(evicted[-1] + 1)
+            self.episodes[head] = compress(self.episodes[head], self._first_steps[head] >= oldest)
             self.returns, self._first_steps = np.delete(self.returns, evicted), np.delete(self._first_steps, evicted)
 
 

@@ -71,7 +71,8 @@ def blaming(path: object) -> Iterator[None]:
         yield
     except ValidationError as error:
         first = error.errors()[0]
-        problem = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+        place, fault = ".".join(map(str, first["loc"])), first["msg"].removeprefix("Value error, ").rstrip(".")
+        problem = f"it has no {place}" if first["type"] == "missing" else f"{place}: {fault}".removeprefix(": ")
         raise MenteeError(f"Cannot use the demonstration {path}: {problem}. Repair or replace it.") from None
     except (MenteeError, OSError) as error:
         problem = (error.strerror if isinstance(error, OSError) else None) or str(error).rstrip(".")

@@ -1,9 +1,10 @@
 """Minari datasets, through Minari's own storage. Images are written without its lossy JPEG."""
 
+import json
 import math
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from mentee.core.actions import DiscreteActions, MultiActions
 from mentee.core.errors import MenteeError, import_extra
 from mentee.core.settings import EnvSettings
 from mentee.core.spaces import Choice, Spaces
-from mentee.replay.recordings import Episode, Recording, checked, name_of
+from mentee.replay.recordings import Declaration, Episode, Recording, name_of
 
 _ENV_KEY = "mentee_env"
 _DAMAGE = (AssertionError, IndexError, KeyError, NotImplementedError, OSError, TypeError, ValueError)
@@ -33,12 +34,14 @@ def read_dataset(path: Path) -> Recording:
         if not {"observation_space", "action_space"} <= set(metadata):
             raise MenteeError("it leaves its spaces to an environment that it names, and making that could run code")
         storage = storage_class.read(path.absolute() / "data")
+        spec = json.loads(metadata.get("env_spec") or "{}")
+        declaration = Declaration(dict(spec), storage.observation_space, storage.action_space)
     except ImportError as error:
         raise MenteeError(str(error)) from None
     except _DAMAGE as error:
         raise MenteeError(f"it is damaged ({error!r})") from None
     env = EnvSettings.model_validate_json(metadata[_ENV_KEY]) if _ENV_KEY in metadata else None
-    return Recording(env, _episodes(storage))
+    return Recording(env, _episodes(storage), declaration=declaration)
 
 
 def check_dataset_name(path: Path) -> None:
@@ -47,8 +50,8 @@ def check_dataset_name(path: Path) -> None:
     _minari()
 
 
-def write_dataset(path: Path, recording: Recording, spaces: Spaces) -> None:
-    minari, episodes = _minari(), iter(recording.episodes)
+def write_dataset(path: Path, episodes: Iterable[Episode], env: EnvSettings | None, spaces: Spaces) -> None:
+    minari, episodes = _minari(), iter(episodes)
     first = next(episodes)
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as scratch:
@@ -56,7 +59,7 @@ def write_dataset(path: Path, recording: Recording, spaces: Spaces) -> None:
         storage = minari.dataset.minari_storage.MinariStorage.new(
             whole / "data", _observation_space(first, spaces), _action_space(spaces), jpeg_encoding=False
         )
-        notes = {_ENV_KEY: recording.env.model_dump_json()} if recording.env else {}
+        notes = {_ENV_KEY: env.model_dump_json()} if env else {}
         storage.update_metadata({"dataset_id": path.name, "minari_version": minari.__version__} | notes)
         storage.update_episodes(
             minari.data_collector.EpisodeBuffer(
@@ -83,13 +86,7 @@ def _episodes(storage: Any) -> Iterator[Episode]:
             episode["actions"] = np.asarray(stored["actions"])
             if not np.isnan(stored["rewards"]).all():
                 episode["rewards"] = np.asarray(stored["rewards"])
-            steps = len(episode["actions"])
-            episode["terminations"] = terminated = np.asarray(stored["terminations"], bool)
-            episode["truncations"] = (np.arange(steps) == steps - 1) & ~terminated
-            for name, array in episode.items():
-                if not steps or len(checked(name, array)) != steps + name.startswith("observations"):
-                    raise MenteeError(f"an episode has {len(array)} {name} for {steps} actions")
-            yield episode
+            yield episode | {name: np.asarray(stored[name]) for name in ("terminations", "truncations")}
     except _DAMAGE as error:
         raise MenteeError(f"it is damaged ({error!r})") from None
 

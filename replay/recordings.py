@@ -2,39 +2,114 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mentee.core.action_log import LoggedGame, differences
-from mentee.core.errors import MenteeError
-from mentee.core.rollout import Rollout
-from mentee.core.settings import EnvSettings
-from mentee.core.spaces import MASK, VECTOR, Arrays, Choice, Image, Numbers, Spaces, label
+from mentee.core.actions import ContinuousActions
+from mentee.core.errors import MenteeError, notify
+from mentee.core.rollout import Rollout, learnt_returns
+from mentee.core.settings import AlgorithmSettings, EnvSettings
+from mentee.core.spaces import MASK, VECTOR, Arrays, Choice, Image, Numbers, Spaces, label, sides
+from mentee.replay.structure import Structure, Table
 
 # T `actions`, `terminations`, `truncations` and, if known, `rewards`; and T + 1 `observations`, or as many of each
 # `observations/key`. All are on the environment's own scale.
 Episode = Arrays
 
+_ATARI_SCREEN = (210, 160)
+# On the policy's scale. An action is on another scale altogether if most of its values are this far out of bounds.
+_ROUNDING, _FAR = 1e-3, 0.5
+
+
+class Declaration(NamedTuple):
+    """What another library's file says of the environment that it was recorded in."""
+
+    spec: dict[str, Any]  # Gymnasium's, as JSON. It is empty if there is none
+    observations: Any  # Gymnasium's spaces
+    actions: Any
+
+
+class Piece(NamedTuple):
+    """A stretch of demonstrations."""
+
+    rollout: Rollout
+    episodes: int  # that end in it
+    success: bool | None = None  # of that one episode, if the environment says
+
 
 class Recording(NamedTuple):
-    env: EnvSettings | None  # known only where Mentee wrote the file
-    episodes: Iterable[Episode]  # read as they are asked for, and only once
+    env: EnvSettings | None  # known only where Mentee played the episodes
+    tables: Iterable[Table]  # read as they are asked for, and only once
     games: Sequence[LoggedGame] = ()  # the same episodes, if the file says how each begins, so that it can be replayed
+    declaration: Declaration | None = None
 
-    def rollouts(self, settings: EnvSettings, spaces: Spaces) -> Iterator[Rollout]:
+    def structures(self, spaces: Spaces | None) -> Iterator[Structure]:
+        for table in self.tables:
+            if not (structure := Structure(table, spaces, exact=self.env is not None)).names:
+                raise MenteeError("it has no array named observations")
+            yield structure
+
+    def episodes(self, spaces: Spaces | None) -> Iterator[Episode]:
+        for steps in self.structures(spaces):
+            for span in steps.spans():
+                actions, terminated = steps.actions(span), steps.terminated[span]
+                if spaces and spaces.discrete:
+                    actions = np.array(spaces.actions.to_env(spaces.actions.from_env(actions)))
+                outcomes = {"terminations": terminated, "truncations": steps.ended[span] & ~terminated}
+                rewards = {} if steps.rewards is None else {"rewards": steps.rewards[span].astype(np.float64)}
+                yield steps.observations(span)[0] | {"actions": actions} | rewards | outcomes
+
+    def pieces(self, settings: EnvSettings, spaces: Spaces, algo: AlgorithmSettings, most: int) -> Iterator[Piece]:
+        """Of up to `most` steps each."""
         if self.env and (misfits := differences(self.env, settings)):
             raise MenteeError(f"it was recorded under other settings: {'; '.join(misfits)}")
-        for episode in self.episodes:
-            actions = spaces.actions.from_env(episode["actions"])
-            frames = {image.name: _images(_part(episode, image), image, spaces.stack) for image in spaces.images}
-            if spaces.vector_parts:
-                frames[VECTOR] = np.hstack([_numbers(_part(episode, part), part) for part in spaces.vector_parts])
-            if spaces.masked and (masks := episode.get(f"observations/{MASK}")) is not None:
-                frames[MASK] = np.stack([spaces.encode_mask(mask) for mask in masks])
+        bounds = _BoundsCheck(spaces.actions) if isinstance(spaces.actions, ContinuousActions) else None
+        for steps in self.structures(spaces):
             # Absent rewards are NaN, so that whatever needs them can tell.
-            rewards = episode.get("rewards", np.full(len(actions), np.nan))
-            yield Rollout.of_game(frames, spaces.stack, actions, rewards, episode["terminations"])
+            rewards = np.full(len(steps), np.nan) if steps.rewards is None else steps.rewards
+            returns = learnt_returns(rewards, steps.ended, algo)
+            for span in steps.spans(most):
+                actions, terminated = steps.actions(span), steps.terminated[span, None]
+                if bounds:
+                    bounds.add(actions)
+                seen, finals = (_encoded(arrays, spaces) for arrays in steps.observations(span, spaces.stack))
+                rollout = Rollout(
+                    observations={name: array[:, None] for name, array in seen.items()},
+                    final_observations=finals,
+                    actions=spaces.actions.from_env(actions)[:, None],
+                    log_probs=np.zeros(terminated.shape, np.float32),
+                    rewards=rewards[span, None].astype(np.float32),
+                    terminated=terminated,
+                    truncated=steps.ended[span, None] & ~terminated,
+                    slots=np.zeros(1, np.int64),
+                    elapsed=np.array([steps.elapsed(span.start)]),
+                    versions=np.zeros(1, np.int64),
+                    returns=returns[span, None],
+                )
+                yield Piece(rollout, int(steps.scored[span].sum()))
+        if bounds:
+            bounds.conclude()
+
+
+class _BoundsCheck:
+    def __init__(self, space: ContinuousActions) -> None:
+        self._space, self._steps, self._clipped, self._far = space, 0, 0, np.zeros(space.width)
+
+    def add(self, actions: np.ndarray) -> None:
+        excess = self._space.excess(actions)
+        self._steps += len(excess)
+        self._clipped += int((excess > _ROUNDING).any(1).sum())
+        self._far += (excess > _FAR).sum(0)
+
+    def conclude(self) -> None:
+        if self._far.max() > self._steps / 2:
+            raise MenteeError(
+                f"most of its actions are far outside the environment's bounds, {self._space}; scale or clip them"
+            )
+        if self._clipped:
+            notify(f"Clipped {self._clipped:,} of a file's {self._steps:,} actions to the bounds, {self._space}.")
 
 
 def episodes_of(game: Rollout, actions: np.ndarray, spaces: Spaces) -> Iterator[Episode]:
@@ -60,46 +135,63 @@ def name_of(part: Numbers | Choice | Image) -> str:
     return label(part, "observations")
 
 
-def checked(name: str, array: np.ndarray) -> np.ndarray:
-    if array.ndim == 0 or array.dtype.kind not in "biuf":
-        raise MenteeError(f"its {name} are not an array of numbers")
-    if array.dtype.kind == "f" and not (np.abs(array) <= np.finfo(np.float32).max).all():
-        raise MenteeError(f"its {name} hold NaN or infinity")
-    return array
+def _encoded(arrays: Arrays, spaces: Spaces) -> Arrays:
+    frames = {image.name: _images(_part(arrays, image), image, spaces.stack) for image in spaces.images}
+    if spaces.vector_parts:
+        frames[VECTOR] = np.hstack([_numbers(_part(arrays, part), part) for part in spaces.vector_parts])
+    if spaces.masked and (masks := arrays.get(f"observations/{MASK}")) is not None:
+        frames[MASK] = np.array(list(map(spaces.encode_mask, masks)), bool).reshape(-1, spaces.actions.width)
+    return frames
 
 
-def _part(episode: Episode, part: Numbers | Choice | Image) -> np.ndarray:
-    if (name := name_of(part)) not in episode:
+def _part(arrays: Arrays, part: Numbers | Choice | Image) -> np.ndarray:
+    if (name := name_of(part)) not in arrays:
         raise MenteeError(f"it has no array named {name}")
-    return episode[name]
+    return arrays[name]
 
 
 def _images(array: np.ndarray, image: Image, stack: int) -> np.ndarray:
     (height, width, channels), shape = image.shape, array.shape[1:]
-    if image.white and array.dtype.kind == "f" and shape == image.native_shape:
+    if not len(array):
+        return np.empty((0, *image.shape), np.uint8)
+    if image.white and array.dtype.kind == "f" and _as_shape(array, image.native_shape) is not None:
         if array.min() < 0 or array.max() > image.white:
             raise MenteeError(f"its images are not from 0 to {image.white:g}")
     elif array.dtype != np.uint8 and (array.min() < 0 or array.max() > 255 or (array % 1).any()):
         raise MenteeError("its images are not whole numbers from 0 to 255")
-    if shape == image.native_shape:
-        return np.stack([image.encode(frame) for frame in array])
-    if channels == 1 and shape in ((stack, height, width), (1, height, width)):
+    else:
+        array, image = array.astype(np.uint8, copy=False), image.model_copy(update={"white": None})
+    # Only Mentee's own emulators have no native shape.
+    for native in [image.native_shape] if image.native_shape else [_ATARI_SCREEN, (*_ATARI_SCREEN, 3)]:
+        if (screens := _as_shape(array, native)) is not None:
+            return np.stack(list(map(image.encode, screens)))
+    if channels == 1 and shape == (stack, height, width):
         array = array[:, -1]
     elif channels == 1 and shape == (height, width, stack) and stack != 3:  # three could as well be colours
         array = array[..., -1]
-    elif shape != image.shape and (*shape, 1) != image.shape:
+    if (frames := _as_shape(array, image.shape)) is None:
         raise MenteeError(f"its observations have shape {shape}, but the environment's have {image.shape}")
-    return array.astype(np.uint8, copy=False).reshape(-1, *image.shape)
+    return frames
 
 
 def _numbers(array: np.ndarray, part: Numbers | Choice) -> np.ndarray:
     shape = part.shape if isinstance(part, Numbers) else ()
-    if [size for size in array.shape[1:] if size != 1] != [size for size in shape if size != 1]:
+    if (numbers := _as_shape(array, shape)) is None and isinstance(part, Choice) and array.shape[1:] == part.shape:
+        numbers = np.where((array != 0).sum(1) == 1, array.argmax(1) + part.start, np.nan)
+    if numbers is None:
         raise MenteeError(f"its observations have shape {array.shape[1:]}, but the environment's have {shape}")
-    numbers = array.astype(np.float32).reshape(len(array), -1)
     if isinstance(part, Numbers):
-        return numbers
-    one_hot = numbers == part.start + np.arange(part.width)
+        return numbers.astype(np.float32).reshape(len(array), part.width)
+    one_hot = numbers[:, None] == part.start + np.arange(part.width)
     if not one_hot.any(axis=1).all():
-        raise MenteeError(f"its observations are not all integers from {part.start} to {part.start + part.width - 1}")
+        raise MenteeError(f"its observations are not all {part}")
     return one_hot.astype(np.float32)
+
+
+def _as_shape(array: np.ndarray, shape: tuple[int, ...] | None) -> np.ndarray | None:
+    """With rows of this shape, if they differ from it only by axes of size 1, or by where the channels are."""
+    if shape is None:
+        return None
+    rows = array.reshape(len(array), *sides(array.shape[1:]))
+    layouts = [rows, np.moveaxis(rows, 1, -1), np.moveaxis(rows, -1, 1)] if rows.ndim == 4 else [rows]
+    return next((rows.reshape(len(array), *shape) for rows in layouts if rows.shape[1:] == sides(shape)), None)

@@ -1,4 +1,4 @@
-"""Chunk streams in Redis. A chunk's id is its `end`, so that trimming to a number of steps is one command."""
+"""Chunk streams in Redis. A chunk's id is its `end`, so that a step is found by its number."""
 
 import uuid
 from collections.abc import Iterator
@@ -24,12 +24,15 @@ _MALFORMED = (
 )
 
 _LOST = "LOST stream"
-_REQUIRE = f"if redis.call('EXISTS', KEYS[1], KEYS[2]) < 2 then return redis.error_reply('{_LOST}') end"
+_GIVE_UP = f"then return redis.error_reply('{_LOST}') end"
+_REQUIRE = f"if redis.call('EXISTS', KEYS[1], KEYS[2]) < 2 {_GIVE_UP}"
 _RENEW = f"for _, key in ipairs(KEYS) do redis.call('EXPIRE', key, {_LEASE_SECONDS}) end"
 # Redis holds a script to maxmemory at its first write alone, and lets EXPIRE pass. So renewal must come last.
 _APPEND = f"""{_REQUIRE}
 local writer, sequence, last = 'writer:' .. ARGV[1], tonumber(ARGV[2]), 0
-if sequence <= tonumber(redis.call('HGET', KEYS[2], writer) or 0) then return end
+local seen = tonumber(redis.call('HGET', KEYS[2], writer) or 0)
+if sequence <= seen then return end
+if sequence > seen + 1 {_GIVE_UP}
 for at = 3, #ARGV, 2 do
     last = redis.call('HINCRBY', KEYS[2], 'end', ARGV[at])
     redis.call('XADD', KEYS[1], string.format('%d-0', last), 'steps', ARGV[at], 'data', ARGV[at + 1])
@@ -37,12 +40,14 @@ end
 redis.call('HSET', KEYS[2], writer, sequence)
 local capacity = tonumber(redis.call('HGET', KEYS[2], 'capacity'))
 if capacity > 0 and last > capacity then
-    redis.call('XTRIM', KEYS[1], 'MINID', string.format('%d', last - capacity + 1))
+    -- Counted, since MINID came only with Redis 6.2.
+    local old = #redis.call('XRANGE', KEYS[1], '-', string.format('%d', last - capacity))
+    redis.call('XTRIM', KEYS[1], 'MAXLEN', redis.call('XLEN', KEYS[1]) - old)
 end
 {_RENEW}
 """
 # A script would copy each chunk twice over, so reading only asks it whether the stream is still there.
-_CHECK = f"{_REQUIRE} {_RENEW}"
+_CHECK = f"{_REQUIRE} if tonumber(redis.call('HGET', KEYS[2], 'end')) < tonumber(ARGV[1]) {_GIVE_UP} {_RENEW}"
 
 
 class RedisStore:
@@ -80,7 +85,7 @@ class RedisStore:
     def read(self, stream: str, after: int, limit: int) -> list[Chunk]:
         keys = self._keys(stream)
         with self._explained(), self._client.pipeline(transaction=False) as pipeline:
-            _, entries = pipeline.eval(_CHECK, 2, *keys).xrange(keys[0], min=after + 1, count=limit).execute()
+            _, entries = pipeline.eval(_CHECK, 2, *keys, after).xrange(keys[0], min=after + 1, count=limit).execute()
         return [Chunk(fields[b"data"], int(fields[b"steps"]), int(entry.split(b"-")[0])) for entry, fields in entries]
 
     def delete(self, stream: str) -> None:
@@ -123,7 +128,7 @@ class RedisStore:
                 raise StoreLost(f"{server} cannot be reached. {remedy} ({error})") from None
             # A pipeline's error quotes the script before the reply.
             if str(error).endswith(_LOST):
-                raise StoreLost(f"{server} no longer has this run's data: it restarted, or evicted it.") from None
+                raise StoreLost(f"{server} no longer has all this run's data: it restarted, or evicted it.") from None
             if isinstance(error, redis.OutOfMemoryError) or "maxmemory" in str(error):
                 raise MenteeError(f"{server} is full. Raise its maxmemory, or lower replay.capacity.") from None
             raise MenteeError(f"{server} refused a command. Check replay.url. ({error})") from None

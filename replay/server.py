@@ -4,11 +4,12 @@ import secrets
 import shutil
 import socket
 import subprocess
-import tempfile
 import time
 from pathlib import Path
+from urllib.parse import quote
 
 from mentee.core.errors import MenteeError
+from mentee.core.files import socket_folder
 from mentee.core.janitor import Janitor
 from mentee.replay.store import StoreLost
 
@@ -25,13 +26,12 @@ class PrivateRedis:
     def __init__(self, program: str, host: str | None = None) -> None:
         from mentee.replay.redis_store import RedisStore
 
-        # Not TMPDIR: a socket's path is limited to about 100 characters.
-        folder = Path(tempfile.mkdtemp(prefix="mentee-redis-", dir="/tmp"))
+        folder = socket_folder("mentee-redis-")
         log = folder / "log"
-        settings = {"save": '""', "dir": folder, "logfile": log}
+        settings: dict[str, object] = {"save": '""', "dir": f'"{folder}"', "logfile": f'"{log}"'}
         if host is None:
-            settings |= {"port": 0, "unixsocket": folder / "socket", "unixsocketperm": 700}
-            url = f"unix://{folder}/socket"
+            settings |= {"port": 0, "unixsocket": f'"{folder}/socket"', "unixsocketperm": 700}
+            url = f"unix://{quote(str(folder))}/socket"
         else:
             password, port = secrets.token_hex(32), _free_port(host)
             settings |= {"bind": host, "port": port, "requirepass": password}

@@ -2,11 +2,13 @@
 
 import uuid
 from bisect import bisect_right
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from mentee.core.errors import MenteeError
 from mentee.replay.chunks import Chunk
+from mentee.replay.spool import Spool
 
 EXPERT = "expert"
 EXPERIENCE = "experience"
@@ -26,7 +28,10 @@ class ChunkStore(Protocol):
         """
 
     def append(self, stream: str, chunks: list[Chunk], writer: str, sequence: int) -> None:
-        """Each writer numbers its calls upwards. A number that was seen before is a retry, and adds nothing."""
+        """Each writer numbers its calls from 1. A number that was seen before is a retry, and adds nothing.
+
+        A store that has missed a number, or is read past its end, has gone back to an older copy, and is lost.
+        """
 
     def read(self, stream: str, after: int, limit: int) -> list[Chunk]:
         """The oldest `limit` chunks whose `end` is past `after`."""
@@ -41,33 +46,40 @@ class Writer:
         self._sequence = 0
 
     def write(self, *chunks: Chunk) -> None:
+        self.write_all(chunks)
+
+    def write_all(self, chunks: Iterable[Chunk]) -> None:
         parcel, size = [], 0
-        for number, chunk in enumerate(chunks, 1):
+        for chunk in chunks:
             parcel.append(chunk)
-            size += len(chunk.data)
-            if size >= _PARCEL_BYTES or number == len(chunks):
-                self._sequence += 1
-                self._store.append(self._stream, parcel, self._name, self._sequence)
+            if (size := size + len(chunk.data)) >= _PARCEL_BYTES:
+                self._send(parcel)
                 parcel, size = [], 0
+        if parcel:
+            self._send(parcel)
+
+    def _send(self, parcel: list[Chunk]) -> None:
+        self._sequence += 1
+        self._store.append(self._stream, parcel, self._name, self._sequence)
 
 
 @dataclass
 class _Stream:
     capacity: int
     end: int
-    chunks: list[Chunk] = field(default_factory=list)
+    chunks: list[Chunk] | Spool
+    ends: list[int] = field(default_factory=list)
     sequences: dict[str, int] = field(default_factory=dict)
-
-    def index_after(self, position: int) -> int:
-        return bisect_right(self.chunks, position, key=lambda chunk: chunk.end)
 
 
 class EmbeddedStore:
+    """A stream without a capacity lies on disk."""
+
     def __init__(self) -> None:
         self._streams: dict[str, _Stream] = {}
 
     def create(self, stream: str, capacity: int = 0, position: int = 0) -> None:
-        self._streams[stream] = _Stream(capacity, position)
+        self._streams[stream] = _Stream(capacity, position, [] if capacity else Spool())
 
     def append(self, stream: str, chunks: list[Chunk], writer: str, sequence: int) -> None:
         held = self._find(stream)
@@ -76,14 +88,16 @@ class EmbeddedStore:
         held.sequences[writer] = sequence
         for chunk in chunks:
             held.end += chunk.steps
-            held.chunks.append(chunk._replace(end=held.end))
-        if held.capacity:
-            del held.chunks[: held.index_after(held.end - held.capacity)]
+            held.chunks.extend([chunk._replace(end=held.end)])
+            held.ends.append(held.end)
+        if isinstance(held.chunks, list):
+            dropped = slice(bisect_right(held.ends, held.end - held.capacity))
+            del held.chunks[dropped], held.ends[dropped]
 
     def read(self, stream: str, after: int, limit: int) -> list[Chunk]:
         held = self._find(stream)
-        first = held.index_after(after)
-        return held.chunks[first : first + limit]
+        first = bisect_right(held.ends, after)
+        return [held.chunks[index] for index in range(first, min(first + limit, len(held.ends)))]
 
     def delete(self, stream: str) -> None:
         self._streams.pop(stream, None)

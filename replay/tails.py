@@ -1,7 +1,10 @@
 """Keep caches in step with their streams."""
 
+from collections import deque
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import accumulate, groupby
+
+import numpy as np
 
 from mentee.core.rollout import Rollout
 from mentee.replay.cache import ReplayCache
@@ -52,37 +55,42 @@ class ExperienceTail:
 
 
 class ExpertTail:
-    """A set that is larger than the cache rotates through it, no faster than steps are drawn from it."""
+    """A set that is larger than the cache rotates through it in a random order, as fast as steps are drawn from it."""
 
-    def __init__(self, store: ChunkStore, cache: ReplayCache) -> None:
+    def __init__(self, store: ChunkStore, cache: ReplayCache, sizes: list[int], rng: np.random.Generator) -> None:
+        """`sizes` has the steps of each chunk that the stream begins with."""
         self.cache = cache
         self._store = store
-        self._position = 0
+        *positions, self._end = accumulate(sizes, initial=0)
+        self._turns = deque(rng.permutation(positions).tolist() if self._end > cache.capacity else positions)
         self._added = 0
-        self._next_turn = 0  # when this many steps have been drawn
+        self._due = 0  # the next turn comes when this many steps have been drawn
 
     def fill(self) -> Iterator[Rollout]:
-        while self._added < self.cache.capacity and (game := self._take_after(self._position)):
-            yield game
+        while self._added < min(self._end, self.cache.capacity):
+            yield self._take_turn()
 
-    def pull(self) -> Rollout | None:
-        """Take one more game: a newly added one or, once the cache has had to let steps go, the next in turn."""
-        if self._added == self.cache.steps:
-            return self._take_after(self._position)
-        if self.cache.drawn < self._next_turn:
-            return None
-        return self._take_after(self._position) or self._take_after(0)
+    def take_additions(self) -> None:
+        while chunks := self._store.read(EXPERT, self._end, 1):
+            self._turns.append(self._end)
+            self._end = chunks[0].end
+            self._add(chunks[0])
 
-    def _take_after(self, position: int) -> Rollout | None:
-        chunks = self._store.read(EXPERT, position, limit=1)
-        if not chunks:
-            return None
-        game = unpack(chunks[0])
-        self.cache.add(game)
-        self._position = chunks[0].end
-        self._added += game.steps
-        self._next_turn = self.cache.drawn + game.steps
-        return game
+    def rotate(self) -> None:
+        """Take the chunks whose turn has come, if the cache cannot hold the whole set."""
+        self._due = max(self._due, self.cache.drawn - self.cache.capacity)
+        while self.cache.steps < self._end and self._due < self.cache.drawn:
+            self._due += self._take_turn().steps
+
+    def _take_turn(self) -> Rollout:
+        (chunk,) = self._store.read(EXPERT, self._turns[0], 1)
+        self._turns.rotate(-1)
+        return self._add(chunk)
+
+    def _add(self, chunk: Chunk) -> Rollout:
+        self.cache.add(rollout := unpack(chunk))
+        self._added += rollout.steps
+        return rollout
 
 
 def _joined(rollouts: list[Rollout], most_steps: int) -> Iterator[Rollout]:

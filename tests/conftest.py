@@ -1,15 +1,20 @@
 """What all tests share: a Ray that stays on this machine, the command line, a real Redis, and outside data."""
 
+import io
 import logging
 import os
 import secrets
+import shutil
 import site
 import subprocess
 import sys
+from contextlib import redirect_stderr, redirect_stdout
+from functools import cache
 from pathlib import Path
 
 import pytest
 
+from mentee.cli import run_command
 from mentee.replay.server import PrivateRedis, find_server
 
 ROOT = Path(__file__).parent.parent
@@ -42,27 +47,68 @@ def scratch_home(tmp_path_factory):
         yield home
 
 
-@pytest.fixture(scope="module")
-def shared_ray():
-    """One Ray for a module's tests, which `mentee.train` then uses. Its 8 CPUs are nominal."""
+@pytest.fixture(scope="session")
+def ray_cluster():
+    """One Ray for all of a process's tests. Its 8 CPUs are nominal."""
+    from ray.cluster_utils import Cluster
+
+    cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 8, "include_dashboard": False})
+    yield cluster
+    cluster.shutdown()
+
+
+@pytest.fixture
+def shared_ray(ray_cluster):
+    """This process joins that Ray for one test, and `mentee.train` then uses it."""
     import ray
 
-    ray.init("local", num_cpus=8, include_dashboard=False, logging_level=logging.ERROR)
+    ray.init(ray_cluster.address, logging_level=logging.ERROR)
     yield ray
     ray.shutdown()
 
 
 @pytest.fixture
-def cli(tmp_path):
-    """Runs `mentee ARGUMENTS` in the test's own folder, and checks its exit status unless `status` is None."""
+def cli(tmp_path, monkeypatch):
+    """Runs `mentee ARGUMENTS` in the test's own folder, and checks its exit status unless `status` is None.
 
-    def run(*arguments, status=0, **options):
-        command = [sys.executable, "-m", "mentee", *map(str, arguments)]
-        done = subprocess.run(command, capture_output=True, text=True, check=False, **{"cwd": tmp_path} | options)
+    It runs in this process, unless it is given an `env` for one of its own.
+    """
+
+    def run(*arguments, status=0, env=None):
+        arguments = list(map(str, arguments))
+        if env is None:
+            monkeypatch.chdir(tmp_path)
+            with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
+                code = pytest.raises(SystemExit, run_command, arguments).value.code
+            done = subprocess.CompletedProcess(arguments, code, out.getvalue(), err.getvalue())
+        else:
+            command = [sys.executable, "-m", "mentee", *arguments]
+            done = subprocess.run(command, capture_output=True, text=True, check=False, cwd=tmp_path, env=env)
         assert status in (None, done.returncode), f"Exit status {done.returncode}\n{done.stdout}\n{done.stderr}"
         return done
 
     return run
+
+
+@pytest.fixture(scope="session")
+def _trained_runs(tmp_path_factory):
+    @cache
+    def train_once(*arguments, batches):
+        from tests.commands.runs import train
+
+        return train(*arguments, run_dir=tmp_path_factory.mktemp("trained") / "run", batches=batches).path
+
+    return train_once
+
+
+@pytest.fixture
+def trained(_trained_runs, tmp_path):
+    """A copy, in the test's own folder, of a tiny run that is trained once for all tests."""
+
+    def copy(*arguments, batches=2):
+        return Path(shutil.copytree(_trained_runs(*arguments, batches=batches), tmp_path / "run"))
+
+    return copy
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 """Advantage actor-critic (Mnih et al.): one gradient step on each batch, with V-trace for rollouts that lag."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from torch import Tensor
@@ -10,7 +10,7 @@ from mentee.core.devices import upload
 from mentee.core.rollout import Rollout
 from mentee.core.settings import Adjustable, Positive, Weight
 from mentee.learner.algorithm import Algorithm, Context, Stats
-from mentee.learner.losses import policy_gradient_loss, standardise, value_loss
+from mentee.learner.losses import less_group_baseline, policy_gradient_loss, standardise, value_loss
 from mentee.learner.on_policy import AdvantageSettings, FreshBatch, Outcomes
 from mentee.learner.optimisers import Optimiser, RMSProp, minimise
 
@@ -22,6 +22,8 @@ class ActorCriticSettings(AdvantageSettings):
     """The weight of the entropy bonus."""
     standardise: bool = False
     """Give each batch's advantages mean 0 and deviation 1."""
+    time_baseline: bool = False
+    """Take from advantages what the time within an episode predicts of them, which observations may not show."""
 
 
 class A2CSettings(ActorCriticSettings):
@@ -49,10 +51,11 @@ class ActorCritic(Algorithm[SettingsT]):
         self.updates += 1
         return self._graphed_update(*self.arguments(FreshBatch(rollouts, self)))
 
-    def arguments(self, batch: FreshBatch) -> tuple[Inputs, Tensor, Tensor, Tensor, Outcomes, Examples | None]:
+    def arguments(self, batch: FreshBatch) -> tuple[Any, ...]:
         lagging = np.broadcast_to(batch.rollout.versions != self.version, batch.rollout.rewards.shape)
         stale = upload(lagging.astype(np.float32).reshape(-1), self.device)
-        return batch.states(), batch.actions, batch.log_probs, stale, batch.outcomes(), self.draw_examples()
+        groups = batch.alike_in_time() if self.settings.time_baseline else ()
+        return batch.states(), batch.actions, batch.log_probs, stale, batch.outcomes(), groups, self.draw_examples()
 
     def update(
         self,
@@ -61,6 +64,7 @@ class ActorCritic(Algorithm[SettingsT]):
         acting_log_probs: Tensor,
         stale: Tensor,
         outcomes: Outcomes,
+        groups: tuple[Tensor, ...],
         examples: Examples | None,
     ) -> Stats:
         settings = self.settings
@@ -69,6 +73,8 @@ class ActorCritic(Algorithm[SettingsT]):
         # Fresh steps get a ratio of exactly 1, not one that carries the actors' rounding.
         ratios = ((log_probs.detach() - acting_log_probs) * stale).exp()
         targets, advantages = outcomes.targets_and_advantages(values.detach(), ratios, settings.trace)
+        for grouping in groups:
+            advantages = less_group_baseline(advantages, grouping)
         policy_term = policy_gradient_loss(log_probs, standardise(advantages) if settings.standardise else advantages)
         value_term, entropy = value_loss(values, targets), distribution.entropy().mean()
         stats = {"policy_loss": policy_term.detach(), "value_loss": value_term.detach(), "entropy": entropy.detach()}

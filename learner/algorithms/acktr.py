@@ -54,7 +54,7 @@ class ACKTR(ActorCritic[ACKTRSettings]):
             "algo.standardise": True,
         },
         "discrete": {"algo.entropy_weight": 0.005},
-        "continuous": {"algo.entropy_weight": 0.0},
+        "continuous": {"algo.entropy_weight": 0.0, "algo.time_baseline": True},
         "pixels": {
             "env.count": 32,
             "algo.steps": 20,
@@ -107,6 +107,9 @@ class ACKTR(ActorCritic[ACKTRSettings]):
         self.updates += 1
         update = self._natural_update if self.optimiser.cold else self._graphed_natural_update
         return update(batch.lone_states(sampled), self.noise(len(sampled)), value_noise, self.arguments(batch))
+
+    def close(self) -> None:
+        self.optimiser.close()
 
     def sampled_log_likelihood(self, states: Inputs, action_noise: Tensor, value_noise: Tensor) -> Tensor:
         """Of actions and values drawn from the model itself, whose gradients' covariance is the Fisher."""

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from mentee.core.batches import FOLLOWS, Examples, Inputs, Paths
 from mentee.core.policy import Blueprint
+from mentee.core.rollout import Rollout
 from mentee.core.settings import Adjustable, Config, Count, Positive, Weight
 from mentee.core.spaces import Spaces
 from mentee.learner.algorithm import Context, Stats
@@ -14,10 +15,13 @@ from mentee.learner.losses import path_consistency_loss, window_bootstraps, wind
 from mentee.learner.off_policy import OffPolicy, OffPolicySettings
 from mentee.learner.optimisers import Adam, minimise
 
+# A whole episode's entropy weighs this much against its return. With less, a short game's policy settles too early.
+_EPISODE_TEMPERATURE, _LEAST_TEMPERATURE = 0.1, 0.002
+
 
 class PathSettings(OffPolicySettings):
-    temperature: Adjustable[Weight] = 0.025
-    """α, the weight of entropy in the objective."""
+    temperature: Adjustable[Weight | None] = None
+    """α, the weight of entropy in the objective. `null` is 0.1 over the recent episodes' length, or 0.002 if more."""
     window: Count = 10
     """d, the steps over which consistency is asked."""
     length: Count = 20
@@ -47,6 +51,7 @@ class PathConsistency(OffPolicy[SettingsT]):
 
     with_demos = {None: {"expert.weight": 0.1}}
     remembers = True
+    temperature: Tensor
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -58,14 +63,25 @@ class PathConsistency(OffPolicy[SettingsT]):
             value_rate = settings.rate * settings.value_ratio
             self.value_optimiser = Adam(self.critic.parameters(), value_rate, settings.max_norm, settings.epsilon)
             self._optimisers.append(self.value_optimiser)
+        self.register_buffer("temperature", torch.tensor(self._temperature(), device=self.device), persistent=False)
         self._graphed_update = self.graphed(self.update_on)
+
+    def learn(self, rollouts: list[Rollout], steps: int) -> Stats:
+        self.temperature.fill_(self._temperature())
+        return super().learn(rollouts, steps)
+
+    def _temperature(self) -> float:
+        if self.settings.temperature is not None:
+            return self.settings.temperature
+        lengths = self.replay.latest_episodes(100)[1]
+        return max(_LEAST_TEMPERATURE, _EPISODE_TEMPERATURE / float(lengths.mean()) if len(lengths) else 0)
 
     def draw(self, count: int) -> list[Paths]:
         raise NotImplementedError
 
     def soft_terms(self, states: Inputs, actions: Tensor, log_probs: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         """What each step adds to its reward, [L, B], and the values that windows bootstrap from, [L + 1, B]."""
-        return -self.settings.temperature * log_probs, values
+        return -self.temperature * log_probs, values
 
     def update(self) -> Stats:
         return self._graphed_update(self.mixed_batch(self.settings.length, self.draw), self.draw_examples())
@@ -109,7 +125,6 @@ class PCL(PathConsistency[PCLSettings]):
             "algo.updates_per_step": 1 / 32,
             "algo.rate": 1e-3,
             "algo.rewards": "normalised",
-            "algo.temperature": 0.002,
         },
         "pixels": {"algo.steps": 32, "algo.batch": 16, "algo.updates_per_step": 1 / 64, "algo.rate": 3e-4},
     }
@@ -129,7 +144,7 @@ class PCL(PathConsistency[PCLSettings]):
     @classmethod
     def objection(cls, config: Config, spaces: Spaces) -> str | None:
         assert isinstance(config.algo, PCLSettings)
-        if config.algo.variant == "unified" and not all(config.values_of("algo", "temperature")):
+        if config.algo.variant == "unified" and 0 in config.values_of("algo", "temperature"):
             return "the unified variant needs an algo.temperature above 0"
         return super().objection(config, spaces)
 

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -17,7 +17,7 @@ from mentee.core.settings import Adjustable, Config, Count, Fraction, Positive
 from mentee.core.spaces import MASK, Spaces
 from mentee.learner.algorithm import Context, Stats
 from mentee.learner.critics import Critics
-from mentee.learner.losses import path_returns
+from mentee.learner.losses import retrace
 from mentee.learner.off_policy import OffPolicy, OffPolicySettings
 from mentee.learner.optimisers import Adam, follow, minimise
 
@@ -36,7 +36,7 @@ class SACSettings(OffPolicySettings):
     target_rate: Adjustable[Fraction] = 0.005
     """The share of the way that target networks move at each update."""
     horizon: Count = 1
-    """Steps of reward before the critics bootstrap."""
+    """Steps of reward before the critics bootstrap. Retrace corrects for the older policy that played them."""
     critics: Count = 2
     """Members of the ensemble."""
     target_critics: Count = 2
@@ -136,33 +136,27 @@ class SAC(OffPolicy[SACSettings]):
     def update(self) -> Stats:
         settings = self.settings
         paths = self.mixed_batch(settings.horizon, lambda count: [self.replay.windows(count, settings.horizon)])
-        noise = self.noise(2, settings.batch)
+        noise = self.noise(settings.horizon + 1, settings.batch)
         members = None
         if settings.target_critics < settings.critics:
             members = upload(self.rng.permutation(settings.critics)[: settings.target_critics], self.device)
-        stats = self._graphed_critic_update(paths, noise[0], members)
+        stats = self._graphed_critic_update(paths, noise[1:], members)
         if self.updates % settings.policy_every or self.holding:
             return stats
-        return stats | self._graphed_policy_update(paths.states_at(0), noise[1], self.draw_examples())
+        return stats | self._graphed_policy_update(paths.states_at(0), noise[0], self.draw_examples())
 
     def update_critics(self, paths: Paths, noise: Tensor, members: Tensor | None) -> Stats:
-        gamma, actions = self.settings.gamma, paths.actions[0]
-        states, successors = (self.policy.normalise(paths.states_at(position)) for position in (0, -1))
-        with torch.no_grad():
-            rewards = self.shape_rewards(paths.rewards)
-            returns, discounts = path_returns(paths, rewards, gamma)
-            if self.value:
-                next_values = self.target(successors)
-                value_targets = self._soft_values(self.critics, states, noise, members)
-            else:
-                next_values = self._soft_values(self.target, successors, noise, members)
-            targets = returns + discounts * next_values
+        actions, states = paths.actions[0], self.policy.normalise(paths.states_at(0))
+        targets = self._targets(paths, noise.flatten(0, 1), members)
         if self.spaces.discrete:
             predictions = self.critics(states).take_along_dim(actions.view(1, -1, 1), dim=-1)
         else:
             predictions = self.critics(states, actions)
         loss = (predictions.squeeze(-1) - targets).square().mean() * (0.5 * len(predictions))
         if self.value:
+            with torch.no_grad():
+                choices = self._choices(self.policy(states)[0], noise[0])
+                value_targets = self._soft_values(choices, self.critics(states, choices.actions, members).amin(0))
             loss = loss + 0.5 * (self.value(states) - value_targets).square().mean()
         minimise(loss, self.critic_optimiser)
         follow(*self._following, self.settings.target_rate)
@@ -170,7 +164,7 @@ class SAC(OffPolicy[SACSettings]):
 
     def update_policy(self, observations: Inputs, noise: Tensor, examples: Examples | None) -> Stats:
         settings, states = self.settings, self.policy.normalise(observations)
-        choices = self._choices(states, noise)
+        choices = self._choices(self.policy(states)[0], noise)
         values = self.critics(states, choices.actions)
         values = values.mean(0) if settings.target_critics < settings.critics else values.min(0).values
         temperature = self.log_temperature.exp()
@@ -190,16 +184,33 @@ class SAC(OffPolicy[SACSettings]):
             return _ENTROPY_SHARE * states[MASK][:, -1].sum(-1).clamp(min=1).log().mean()
         return _ENTROPY_SHARE * math.log(width) if self.spaces.discrete else -width
 
-    def _choices(self, states: Inputs, noise: Tensor) -> Choices:
-        distribution = self.policy(states)[0]
+    @torch.no_grad()
+    def _targets(self, paths: Paths, noise: Tensor, members: Tensor | None) -> Tensor:
+        """One pass over every step's successor, flat. A path's last has no action, so its first stands in."""
+        successors = self.policy.normalise({name: frames[1:].flatten(0, 1) for name, frames in paths.states.items()})
+        actions, shape = paths.actions.roll(-1, 0).flatten(0, 1), paths.valid.shape
+        distribution, critics = self.policy(successors)[0], self.critics if self.value else self.target
+        assert isinstance(critics, Critics)
+        choices, features = self._choices(distribution, noise), critics.encoder(successors)
+        later = len(features) - shape[1]  # the successors at which a path goes on
+        if choices.actions is None:
+            chosen = critics.of_features(features, None, members).amin(0)
+            played = chosen[:later].gather(1, actions[:later, None])
+        else:
+            both = torch.cat([features, features[:later]]), torch.cat([choices.actions, actions[:later]])
+            chosen, played = critics.of_features(*both, members).amin(0).split([len(features), later])
+        values = self.target(successors) if self.value else self._soft_values(choices, chosen)
+        played, log_probs = (part[:later].view(-1, shape[1]) for part in (played, distribution.log_prob(actions)))
+        rewards = self.shape_rewards(paths.rewards)
+        return retrace(paths, rewards, values.view(shape), played, log_probs, self.settings.gamma)
+
+    def _choices(self, distribution: Any, noise: Tensor) -> Choices:
         if self.spaces.discrete:
             return Choices(None, distribution.log_probs, distribution.log_probs.exp())
         actions, log_probs = distribution.sample(noise)
         return Choices(actions, log_probs.unsqueeze(-1), None)
 
-    def _soft_values(self, critics: nn.Module, states: Inputs, noise: Tensor, members: Tensor | None) -> Tensor:
-        choices = self._choices(states, noise)
-        values = critics(states, choices.actions, members).amin(0)
+    def _soft_values(self, choices: Choices, values: Tensor) -> Tensor:
         if self.settings.entropy_in_target:
             values = values - self.log_temperature.exp() * choices.log_probs
         return choices.expect(values)

@@ -1,10 +1,12 @@
 """Trust region policy optimisation (Schulman et al.). Its line search decides what runs, so it is never graphed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from mentee.core.batches import Inputs, map_tensors
 from mentee.core.rollout import Rollout
@@ -63,7 +65,8 @@ class TRPO(Algorithm[TRPOSettings]):
     def learn(self, rollouts: list[Rollout], steps: int) -> Stats:
         batch = FreshBatch(rollouts, self)
         _, targets, advantages = batch.estimates(self.settings.trace)
-        stats = self.step_policy(batch.states(), batch.actions, batch.log_probs, standardise(advantages))
+        with _twice_differentiable():
+            stats = self.step_policy(batch.states(), batch.actions, batch.log_probs, standardise(advantages))
         for _ in range(self.settings.epochs):
             for chosen in batch.shuffled(self.settings.minibatch):
                 stats["value_loss"] = self._graphed_fit(batch.states(chosen), targets[chosen])
@@ -117,6 +120,13 @@ class TRPO(Algorithm[TRPOSettings]):
         loss = value_loss(self.values(states), targets)
         minimise(loss, self.optimiser)
         return loss.detach()
+
+
+@contextmanager
+def _twice_differentiable() -> Iterator[None]:
+    """The fused kernels for attention and recurrence have no second derivative, which the Fisher's product needs."""
+    with sdpa_kernel(SDPBackend.MATH), torch.backends.cudnn.flags(enabled=False):
+        yield
 
 
 def conjugate_gradients(times_matrix: Callable[[Tensor], Tensor], target: Tensor, iterations: int) -> Tensor:

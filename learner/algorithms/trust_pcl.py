@@ -83,5 +83,5 @@ class TrustPCL(PathConsistency[TrustPCLSettings]):
         if self.critic:
             lagged_values = self.lagged[1](states)
         lagged_log_probs = distribution.log_prob(actions).view_as(values)[:-1]
-        bonuses = self.penalty * (lagged_log_probs - log_probs) - self.settings.temperature * log_probs
+        bonuses = self.penalty * (lagged_log_probs - log_probs) - self.temperature * log_probs
         return bonuses, lagged_values.view_as(values)

@@ -10,10 +10,12 @@ from mentee.core.action_log import ActionLog
 from mentee.core.errors import MenteeError
 from mentee.core.files import users_path, write_atomically
 from mentee.core.settings import EnvSettings, ReplaySettings
+from mentee.core.spaces import Spaces
 from mentee.demos.loading import Demonstrations
 from mentee.demos.reading import read
 from mentee.replay.files import blaming, find_files
 from mentee.replay.npz import npz_bytes
+from mentee.replay.recordings import Recording
 from mentee.replay.sets import SharedSet
 from mentee.run_folder import RunFolder
 
@@ -23,18 +25,18 @@ def add_to_run(run: str, path: Path) -> int:
     if "://" in run.removeprefix("file://"):
         raise MenteeError("A storage URI does not lead to a live run. Feed that through a set:NAME.")
     folder = RunFolder(run)
-    config, blueprint, _ = resolve(folder.read_config(), {})
+    config, blueprint, _ = resolve(folder.read_whole_config(), {})
     if not config.expert.demos:
         raise MenteeError(f"{run} trains without demonstrations. Resume it with expert.demos={path}.")
     unrewarded = "demos/score" not in folder.last_row()
     checked, copies = Demonstrations(config, blueprint.spaces, imitates_unrewarded=unrewarded), {}
-    for file, suffix, data in _portable(path, config.env):
+    for file, suffix, data in _portable(path, config.env, blueprint.spaces):
         if not (copy := folder.added / f"{hashlib.sha256(data).hexdigest()[:16]}{suffix}").exists():
             checked.add_file(file)
             copies[copy] = data
     for copy, data in copies.items():
         write_atomically(copy, data)
-    return len(checked.chunks)
+    return checked.episodes
 
 
 def add_to_set(name: str, path: Path, url: str | None) -> int:
@@ -42,13 +44,15 @@ def add_to_set(name: str, path: Path, url: str | None) -> int:
     if not url:
         raise MenteeError(f"{name} needs --url, the Redis that runs will have in replay.url.")
     shared = SharedSet(sign_in(ReplaySettings(url=url)).url or url, name)
-    for file, suffix, data in list(_portable(path, None)):
+    for file, suffix, data in list(_portable(path)):
         with blaming(file):
             shared.add(suffix, data)
     return len(shared)
 
 
-def _portable(path: Path, env: EnvSettings | None) -> Iterator[tuple[Path, str, bytes]]:
+def _portable(
+    path: Path, env: EnvSettings | None = None, spaces: Spaces | None = None
+) -> Iterator[tuple[Path, str, bytes]]:
     """Each file, and its content as one action log or plain file."""
     for file in find_files(users_path(path)):
         with blaming(file):
@@ -56,4 +60,9 @@ def _portable(path: Path, env: EnvSettings | None) -> Iterator[tuple[Path, str, 
             if isinstance(content, ActionLog):
                 yield file, ".json", content.model_dump_json().encode()
             else:
-                yield file, ".npz", file.read_bytes() if content.games else npz_bytes(content)
+                yield file, ".npz", _as_npz(file, content, spaces)
+
+
+def _as_npz(file: Path, recording: Recording, spaces: Spaces | None) -> bytes:
+    # As it is, since only the run's own environment shows what some of its marks mean.
+    return file.read_bytes() if file.is_file() else npz_bytes(recording.episodes(spaces), recording.env)

@@ -1,13 +1,15 @@
 """The `mentee demos` commands. Each imports what it needs, so that `--help` is instant."""
 
 import json
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from mentee.arguments import AsJson, Overrides, RecipeName, Run
+from mentee.core.errors import MenteeError
 from mentee.core.files import users_path
 
 demos = typer.Typer(help="Look at, convert, record, make and add demonstrations.", no_args_is_help=True)
@@ -15,6 +17,7 @@ demos = typer.Typer(help="Look at, convert, record, make and add demonstrations.
 Source = Annotated[Path, typer.Argument(help="A demonstration file, a Minari dataset, or a folder of them.")]
 Target = Annotated[Path, typer.Argument(help="A new .json action log, .npz file, or Minari dataset such as games-v0.")]
 say = partial(print, flush=True)
+_MOST_GAMES_LISTED = 10_000
 
 
 @demos.command()
@@ -22,16 +25,26 @@ def info(
     file: Source,
     env: Annotated[str | None, typer.Option(help="An id or a recipe: also say whether the file fits it.")] = None,
     as_json: AsJson = False,
+    check: Annotated[bool, typer.Option("--check", help="Exit with 1 if it does not fit --env.")] = False,
 ) -> None:
     """Show a file's games. An action log is played, and its scores are checked."""
     from mentee.demos.converting import inspect
 
+    if check and not env:
+        raise MenteeError("--check needs --env, the id or recipe that the file should fit.")
     facts = inspect(file, env)
-    if as_json:
-        return print(json.dumps(facts))
-    for number, (steps, score) in enumerate(zip(facts["steps"], facts["scores"], strict=True), 1):
-        print(f"Game {number}: {steps:,} steps, {'no rewards' if score is None else f'score {score:,g}'}")
-    return print("\n".join(facts["misfits"]) or f"It fits {env}.") if env else None
+    print(json.dumps(facts) if as_json else "\n".join(_lines(facts, env)))
+    if check and facts["misfits"]:
+        raise typer.Exit(1)
+
+
+def _lines(facts: dict[str, Any], env: str | None) -> Iterator[str]:
+    for number, steps, score in zip(range(1, _MOST_GAMES_LISTED + 1), facts["steps"], facts["scores"], strict=False):
+        yield f"Game {number}: {steps:,} steps, {'no rewards' if score is None else f'score {score:,g}'}"
+    if facts["episodes"] > _MOST_GAMES_LISTED:
+        yield f"There are {facts['episodes']:,} games in all, which --json lists."
+    if env:
+        yield from facts["misfits"] or [f"It fits {env}."]
 
 
 @demos.command()
@@ -76,7 +89,6 @@ def generate(
 ) -> None:
     """Make demonstrations with a trained run, a search or a script."""
     from mentee.config import resolve
-    from mentee.core.errors import MenteeError
     from mentee.demos.making import generate_file, generate_from_run
     from mentee.recipes import bundled, read_overrides, read_recipe
     from mentee.trained import open_trained

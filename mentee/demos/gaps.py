@@ -19,7 +19,7 @@ from mentee.core.errors import MenteeError
 from mentee.core.files import write_atomically
 from mentee.core.policy import Policy
 from mentee.core.rollout import Rollout
-from mentee.core.seeds import Purpose
+from mentee.core.seeds import FIRST_GAP_GAME, Purpose
 from mentee.core.settings import SET_PREFIX
 from mentee.demos.converting import write
 from mentee.demos.loading import load_demonstrations
@@ -52,10 +52,11 @@ def report_gaps(trained: Trained, folder: Path, episodes: int) -> list[dict[str,
         config = config.model_copy(update={"replay": sign_in(config.replay)})
     trained.folder.fetch_demonstrations()
     chunks = load_demonstrations(config, trained.spaces, trained.folder.added_files(), to_train=False).chunks
-    thinning = -(-sum(chunk.steps for chunk in chunks) // _MOST_KNOWN_STATES)
+    thinning = -(-sum(chunks.sizes) // _MOST_KNOWN_STATES)
     known = torch.cat([_features(policy, unpack(chunk))[::thinning] for chunk in chunks])
     usual = _usual_distance(known)
-    played = play_games(policy, config, range(episodes), trained.greedy, Purpose.DEMONSTRATION)
+    numbers = range(FIRST_GAP_GAME, FIRST_GAP_GAME + episodes)
+    played = play_games(policy, config, numbers, trained.greedy, Purpose.DEMONSTRATION)
     games = [game.logged() for game in played]
     strayings: list[_Straying] = []
     for game, (rollout, _) in zip(games, render(enumerate(games, 1), config.env), strict=True):

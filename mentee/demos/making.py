@@ -1,6 +1,7 @@
 """Makes demonstrations: by a script, by a search, or from a trained run."""
 
 import hashlib
+import zlib
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -14,7 +15,7 @@ from mentee.actors.playback import misfit, render
 from mentee.cluster.tasks import open_pool
 from mentee.core.action_log import ActionLog
 from mentee.core.errors import MenteeError
-from mentee.core.seeds import Purpose
+from mentee.core.seeds import FIRST_GAME_OF_A_RUN, Purpose
 from mentee.core.settings import Config
 from mentee.core.spaces import Spaces
 from mentee.demos.converting import is_log, refuse_to_replace, write
@@ -28,19 +29,24 @@ Announce = Callable[[str], None]
 def generate_file(
     config: Config, spaces: Spaces, path: Path, address: str | None = None, announce: Announce = print
 ) -> ActionLog:
-    """Given a map, by a search, which follows any recording in `expert.demos`. Otherwise by a script."""
+    """By what `expert.demos` names: a script, or a recording for a search to follow. Failing that, by what can play."""
     refuse_to_replace(path)
     if not is_log(path):
         # Plain arrays have no place for corrections, without which a detour would be imitated.
         config = config.model_copy(update={"expert": config.expert.model_copy(update={"detours": 0})})
-    source, *others = config.expert.demos or [EXPLORE]
-    if config.map and source not in GENERATORS:
-        if others:
-            raise MenteeError("A search follows one recording. Give only that in expert.demos.")
+    # A recipe may name the very file that is to be made.
+    named = [source for source in config.expert.demos if Path(source) != path.absolute()]
+    playing = [name for name, (playable, _) in GENERATORS.items() if config.env.id.startswith(playable)]
+    source, *others = named or ([] if config.map else playing[:1]) or [EXPLORE]
+    if others:
+        raise MenteeError("Games are made by one script, or from one recording. Give only that in expert.demos.")
+    if source in GENERATORS:
+        log = ActionLog(env=config.env, games=[game.logged for game in generate(source, config)])
+    elif config.map:
         guiding = None if source == EXPLORE else read_log(Path(source), config.env, timing=False)
         log = _search(config, guiding, address, announce)
-    elif playing := [name for name, (playable, _) in GENERATORS.items() if config.env.id.startswith(playable)]:
-        log = ActionLog(env=config.env, games=[game.logged for game in generate(playing[0], config)])
+    elif named:
+        raise MenteeError(f"To follow {source}, a search needs a map. Set map.exact and map.near, or name a generator.")
     else:
         raise MenteeError(
             f"No generator plays {config.env.id}, and a search needs a map. There are {', '.join(GENERATORS)}. "
@@ -54,7 +60,10 @@ def generate_from_run(trained: Trained, path: Path, least: float | None) -> Acti
     """`expert.episodes` games, less those that score below `least`."""
     refuse_to_replace(path)
     config = trained.config
-    played = play_games(trained.policy, config, range(config.expert.episodes), trained.greedy, Purpose.DEMONSTRATION)
+    # Each policy has games of its own, since its run may have learnt from another's.
+    first = FIRST_GAME_OF_A_RUN + (zlib.crc32(trained.policy.head.weight.numpy().tobytes()) << 20)
+    numbers = range(first, first + config.expert.episodes)
+    played = play_games(trained.policy, config, numbers, trained.greedy, Purpose.DEMONSTRATION)
     if not (games := [game.logged() for game in played if least is None or game.score >= least]):
         raise MenteeError(f"No game reached {least:,g}: the best had {max(game.score for game in played):,g}.")
     log = ActionLog(env=config.env, games=games)

@@ -13,7 +13,7 @@ from mentee.actors.recorder import HELP, record_games
 from mentee.actors.tape import Moment, Tape
 from mentee.core.action_log import ActionLog
 from mentee.core.errors import MenteeError
-from mentee.core.seeds import Purpose, derive_seed
+from mentee.core.seeds import FIRST_RECORDED_GAME, Purpose, derive_seed
 from mentee.core.settings import Config
 from mentee.demos.converting import is_log, write
 from mentee.demos.reading import read_log
@@ -44,7 +44,7 @@ def record(
 
 
 def _fresh_starts(config: Config, recorded: int, tape: Tape) -> Iterator[Moment]:
-    for number in count(recorded):
+    for number in count(FIRST_RECORDED_GAME + recorded):
         yield Moment(derive_seed(config.seed, Purpose.DEMONSTRATION, number), tape.actions[:0], 0, None)
 
 

@@ -1,14 +1,13 @@
 """Chooses the settings that depend on the demonstrations themselves."""
 
 import json
-from collections.abc import Iterator
-from itertools import accumulate
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mentee.config import Resolved, with_choices
-from mentee.core.rollout import Rollout
 from mentee.core.spaces import VECTOR, Spaces
 from mentee.demos.loading import Demonstrations
 from mentee.demos.pairs import FEWEST_TO_COMPARE, hand_and_points, hand_pairs, heads_straight, meeting_pairs
@@ -18,7 +17,7 @@ from mentee.learner.hindsight import Goal, goal_columns
 from mentee.replay.chunks import Chunk, unpack
 
 # What is read of a large set.
-_MOST_STEPS = 50_000
+_MOST_STEPS, _MOST_GAMES, _MOST_NUMBERS = 50_000, 2000, 10_000_000
 # Where no reward guides it, a policy must keep trying what its teacher never did.
 _SPARSE_SMOOTHING = 0.05
 # An episode's beginning is its first fifth. Rewards there are the same if most lie within this share of the way to the
@@ -39,10 +38,30 @@ class _Game(NamedTuple):
     rewards: np.ndarray
     terminated: np.ndarray
 
-    @classmethod
-    def of(cls, game: Rollout) -> Self:
-        vectors = game.observations[VECTOR][game.stack - 1 :, 0] if VECTOR in game.observations else np.empty(0)
-        return cls(vectors, game.actions[:, 0], game.rewards[:, 0], game.terminated[:, 0])
+
+def _first_games(chunks: Iterable[Chunk], spaces: Spaces) -> list[_Game]:
+    """Enough of them to judge by. The last may be cut short, if it is the only one."""
+    parts, steps = [], 0
+    for chunk in chunks:
+        rollout = unpack(chunk)
+        vectors, rows = rollout.frames().get(VECTOR), rollout.frame_rows()[:, 0, -2:]
+        pairs = np.empty((chunk.steps, 2, 0)) if vectors is None else vectors[rows]
+        parts.append(
+            (pairs, *(array[:, 0] for array in (rollout.actions, rollout.rewards, rollout.terminated, rollout.ended)))
+        )
+        if (steps := steps + chunk.steps) >= min(_MOST_STEPS, _MOST_NUMBERS // (spaces.vector_width or 1)):
+            break
+    pairs, actions, rewards, terminated, ended = map(np.concatenate, zip(*parts, strict=True))
+    ends = (np.flatnonzero(ended)[:_MOST_GAMES] + 1).tolist() or [steps]
+    return [
+        _Game(
+            np.vstack([pairs[start:end, 0], pairs[end - 1, 1]]),
+            actions[start:end],
+            rewards[start:end],
+            terminated[start:end],
+        )
+        for start, end in pairwise([0, *ends])
+    ]
 
 
 def tailor(resolved: Resolved, demonstrations: Demonstrations) -> tuple[Resolved, list[str]]:
@@ -50,9 +69,7 @@ def tailor(resolved: Resolved, demonstrations: Demonstrations) -> tuple[Resolved
     chunks, open_names, sentences = demonstrations.chunks, open_to_choice(resolved), []
     if not chunks or not open_names:
         return resolved, []
-    starts = accumulate((chunk.steps for chunk in chunks), initial=0)
-    sample = [chunk for chunk, start in zip(chunks, starts, strict=False) if start < _MOST_STEPS]
-    for finding, settings in _choices(sample, resolved):
+    for finding, settings in _choices(_first_games(chunks, resolved.blueprint.spaces), resolved):
         if chosen := {name: value for name, value in settings.items() if name in open_names}:
             resolved = with_choices(resolved, chosen)
             named = (
@@ -74,10 +91,9 @@ def open_to_choice(resolved: Resolved) -> set[str]:
     return names - {".".join(name.split(".")[:2]) for name in resolved.given}
 
 
-def _choices(chunks: list[Chunk], resolved: Resolved) -> Iterator[Choice]:
+def _choices(games: list[_Game], resolved: Resolved) -> Iterator[Choice]:
     config, spaces = resolved.config, resolved.blueprint.spaces
     algorithm = ALGORITHMS[config.algo.name]
-    games = [_Game.of(unpack(chunk)) for chunk in chunks]
     sparse = are_sparse([game.rewards for game in games])
     if algorithm.if_goal and "algo.goal" in open_to_choice(resolved) and (goal := _goal_rule(games, spaces)):
         finding = f"The task pays for coming within {goal.radius:.3g} of its goal, so hindsight applies"

@@ -1,6 +1,5 @@
 """Reads runs, and groups those that differ only in their seeds."""
 
-import json
 import os
 from collections import defaultdict
 from collections.abc import Iterable
@@ -8,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mentee.core.errors import MenteeError
-from mentee.core.files import whole_lines
+from mentee.core.errors import MenteeError, notify
+from mentee.core.files import parse_row, whole_lines
 from mentee.likeness import comparable, differing_keys
 from mentee.run_folder import RunFolder
 
@@ -69,9 +68,10 @@ def grouped(runs: list[Run]) -> list[Group]:
 def _read_columns(folder: RunFolder) -> dict[str, np.ndarray]:
     lines = whole_lines(folder.metrics)
     kept = lines[:: -1 - len(lines) // _MOST_ROWS][::-1]
+    if len(rows := list(filter(None, map(parse_row, kept)))) < len(kept):
+        notify(f"{folder.metrics} has damaged rows, which the report leaves out.")
     try:
-        rows = [json.loads(line) for line in kept if line.strip()]
         keys = dict.fromkeys(["steps", "seconds", *(key for row in rows for key in row)])
         return {key: np.array([row.get(key) for row in rows], float) for key in keys}
-    except (ValueError, TypeError, AttributeError) as error:
-        raise MenteeError(f"The metrics of {folder.location} are damaged: {error}.") from None
+    except (ValueError, TypeError) as error:
+        raise MenteeError(f"{folder.metrics} is damaged: {error}.") from None

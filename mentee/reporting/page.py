@@ -17,6 +17,7 @@ from matplotlib.ticker import EngFormatter
 
 from mentee.core.errors import MenteeError
 from mentee.core.files import users_path, write_atomically
+from mentee.display import figure
 from mentee.likeness import differing_keys
 from mentee.metrics import ACTOR_STAGES, LEARNER_STAGES
 from mentee.reporting import statistics
@@ -37,7 +38,7 @@ def report(*runs: str | os.PathLike[str], output: str | os.PathLike[str] = "repo
         by_env[run.settings.get("env.id")].append(run)
     template = jinja2.Template(files("mentee.reporting").joinpath("page.html").read_text("utf-8"), autoescape=True)
     sections = [_section(env, grouped(members)) for env, members in by_env.items()]
-    html = template.render(sections=sections, stages={"Actors": ACTOR_STAGES, "Learner": LEARNER_STAGES})
+    html = template.render(sections=sections, figure=figure, stages={"Actors": ACTOR_STAGES, "Learner": LEARNER_STAGES})
     write_atomically(path, html.encode(errors="replace"))
     return path
 
@@ -78,8 +79,8 @@ def _plot(groups: list[Group], colours: list[str], metric: str, axis: str) -> Ma
     ]
     if not any(curve for _, curve in curves):
         return None
-    figure = Figure(figsize=(6, 3.4))
-    axes = figure.add_axes((0.12, 0.1, 0.85, 0.86))
+    canvas = Figure(figsize=(6, 3.4))
+    axes = canvas.add_axes((0.12, 0.1, 0.85, 0.86))
     for colour, curve in curves:
         if curve:
             grid, (middle, low, high) = curve
@@ -93,7 +94,7 @@ def _plot(groups: list[Group], colours: list[str], metric: str, axis: str) -> Ma
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)
     with matplotlib.rc_context({"svg.fonttype": "none"}):
-        figure.savefig(
+        canvas.savefig(
             drawing := io.StringIO(), format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
         )
     return Markup("<svg" + drawing.getvalue().partition("<svg")[2])

@@ -98,12 +98,12 @@ def test_fast_image_actors_wait_for_a_slow_learner(tmp_path):
     settings = [*stand_in.ON_POLICY, "algo.epochs=8", "actors.count=2", "actors.lag=3", ENDLESS]
     with LiveRun.train(tmp_path / "run", *stand_in.recipe(frame=84), *settings) as run:
         run.next_row(lambda row: row["steps"] > 1000)
-        before = run.ram()
+        before = run.memory()
         # By now 100 MB of frames have passed.
         row = run.next_row(lambda row: row["steps"] > 6000)
         assert row["time/update"] > row["time/waiting"]
         assert max(row["lag"] for row in run.rows()) == 3
-        assert run.ram() < before + 80
+        assert run.memory() < before + 80
         assert not run.has_spilled()
 
 

@@ -22,9 +22,13 @@ def resolved(recipe, *overrides):
 
 
 def games(recipe, demos, *overrides):
-    """As the learner gets them."""
+    """As the learner gets them, cut at each ending."""
     chunks = load_demonstrations(*resolved(recipe, {"expert.demos": demos}, *overrides)).chunks
-    return list(map(unpack, chunks))
+    return [game for rollout in map(unpack, chunks) for game in rollout.cut(_ends(rollout))]
+
+
+def _ends(rollout):
+    return sorted({*(np.flatnonzero(rollout.ended) + 1), rollout.steps})
 
 
 def saved(arrays, name="demos.npz"):

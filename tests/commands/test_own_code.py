@@ -178,7 +178,8 @@ def test_no_file_names_the_code_that_runs():
     checkpoints = RunFolder(run := train("CartPole-v1", "ppo")).checkpoints
     manifest, arrays = checkpoints.load()
     network = manifest.blueprint.network.model_copy(update={"encoder": "this:Encoder"})
-    checkpoints.save(manifest.blueprint.model_copy(update={"network": network}), manifest.progress, arrays, [], 1)
+    blueprint = manifest.blueprint.model_copy(update={"network": network})
+    checkpoints.save(manifest.model_copy(update={"blueprint": blueprint}), arrays, [], 1)
     assert mentee.load(run).act(np.zeros(4)) in (0, 1)
     assert "this" not in sys.modules
 

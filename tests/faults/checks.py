@@ -9,7 +9,7 @@ ENDLESS = "stop.steps=1e9"
 
 
 def checkpoints(folder):
-    return CheckpointFolder(folder / "checkpoints")
+    return CheckpointFolder(folder)
 
 
 def summary(folder):

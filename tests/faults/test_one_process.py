@@ -90,14 +90,14 @@ def test_a_broken_update_never_replaces_a_good_checkpoint(tmp_path, orders, monk
     np.testing.assert_equal(after.state, good.state)
 
 
-@pytest.mark.parametrize("failing_write", [3, 4], ids=["replay", "state"])
+@pytest.mark.parametrize("failing_write", [5, 6], ids=["replay", "state"])
 def test_the_save_that_follows_a_failed_one_holds_the_whole_replay(tmp_path, monkeypatch, failing_write):
     writes, write = count(1), checkpoint.write_atomically
 
-    def write_or_fail(path, data):
+    def write_or_fail(path, data, **options):
         if next(writes) == failing_write:
             raise MenteeError("The disk hiccuped.")
-        write(path, data)
+        write(path, data, **options)
 
     monkeypatch.setattr(checkpoint, "write_atomically", write_or_fail)
     settings = [*stand_in.OFF_POLICY, "actors.count=0", "checkpoint.seconds=0.001", ENDLESS]

@@ -3,28 +3,18 @@
 import os
 from pathlib import Path
 
-import pytest
-from ray.cluster_utils import Cluster
-
 from tests.launch.users_project import ENV_ID, TINY, make_project
 
 
-@pytest.fixture
-def cluster():
-    cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 2, "include_dashboard": False})
-    yield cluster
-    cluster.shutdown()
-
-
-def test_actors_import_the_users_environment_from_the_upload_and_keep_logs(cluster, cli, tmp_path):
+def test_actors_import_the_users_environment_from_the_upload_and_keep_logs(ray_cluster, cli, tmp_path):
     project = make_project(tmp_path / "project")
     with (project / "lock.py").open("a") as source:
         source.write("print('The lock is in', __file__, flush=True)")
     settings = ("actors.count=1", "expert.demos=project/demo.npz", "stop.seconds=1")
     # Not the current folder, which Ray shows to the workers of the driver's node.
     on_the_drivers_path = os.environ | {"PYTHONPATH": f"{os.environ['PYTHONPATH']}:{project}"}
-    terminal = cli("train", ENV_ID, *settings, "--address", cluster.address, env=on_the_drivers_path).stdout
-    logs = "".join(map(Path.read_text, Path(cluster.head_node.get_logs_dir_path()).glob("worker-*.out")))
+    terminal = cli("train", ENV_ID, *settings, "--address", ray_cluster.address, env=on_the_drivers_path).stdout
+    logs = "".join(map(Path.read_text, Path(ray_cluster.head_node.get_logs_dir_path()).glob("worker-*.out")))
     (place,) = (line for line in logs.splitlines() if line.startswith("The lock is in"))
     assert "py_modules_files" in place
     assert place in terminal

@@ -126,6 +126,9 @@ class Feed:
         self.rollouts += harvest.rollouts
         return harvest
 
+    def rotate_demonstrations(self):
+        pass
+
     def run(self):
         while not self.learner.advance(1).reason_to_stop:
             pass

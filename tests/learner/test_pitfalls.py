@@ -11,7 +11,7 @@ from torch.testing import assert_close
 from mentee.core.errors import MenteeError
 from mentee.core.messages import Harvest
 from mentee.core.spaces import VECTOR
-from mentee.learner.checkpoint import CheckpointFolder
+from mentee.learner.checkpoint import CheckpointFolder, Manifest
 from tests.learner import slow
 from tests.learner.rig import VARIANTS, Feed, build, random_rollout, train, vector_spaces
 
@@ -87,7 +87,7 @@ def test_a_restored_algorithm_takes_the_same_next_step(tmp_path, variant, contin
     for _ in range(5):
         saved.learner._train_on_one_batch()
     blueprint = original.blueprint(original.context.config, spaces)
-    folder.save(blueprint, saved.learner.progress, saved.learner.state(), [], capacity=1)
+    folder.save(Manifest(blueprint=blueprint, progress=saved.learner.progress), saved.learner.state(), [], capacity=1)
     manifest, state = folder.load()
     restored.load_state_dict({name: torch.tensor(array) for name, array in state.items()})
     loaded.learner.progress = manifest.progress

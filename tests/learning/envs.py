@@ -187,3 +187,52 @@ gymnasium.register("Carry-v0", Carry, max_episode_steps=60)
 gymnasium.register("UnboundedCarry-v0", UnboundedCarry, max_episode_steps=60)
 gymnasium.register("SavingCarry-v0", SavingCarry, max_episode_steps=60)
 gymnasium.register("GoalCarry-v0", lambda **kwargs: GoalCarry(**kwargs), max_episode_steps=60)
+
+
+class Cue(gymnasium.Env):
+    """Pays 1 at each of four steps for repeating its cue, which it shows as 0 or `scale`, beside the step."""
+
+    action_space = Discrete(2)
+
+    def __init__(self, scale=1.0):
+        self._scale = scale
+        self.observation_space = Box(0, np.float32([scale, 4]))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._steps = 0
+        return self._observe(), {}
+
+    def step(self, action):
+        reward = float(action == self._cue)
+        self._steps += 1
+        return self._observe(), reward, self._steps == 4, False, {}
+
+    def _observe(self):
+        self._cue = self.np_random.integers(2)
+        return np.float32([self._cue * self._scale, self._steps])
+
+
+class Aim(gymnasium.Env):
+    """Each of 10 steps shows one of three cues c. The first action earns 1 − |a − 11 − 2c| / 6, and the second none."""
+
+    action_space = Box(np.float32([10, -0.02]), np.float32([16, 0.01]))
+
+    def __init__(self, shown="choice", lengths=(10,)):
+        self._shown, self._lengths = shown, lengths
+        self.observation_space = {"choice": Discrete(3), "number": Box(0, 2, (1,)), "timed": Box(0, 10, (2,))}[shown]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._steps, self._length = 0, self.np_random.choice(self._lengths)
+        return self._observe(), {}
+
+    def step(self, action):
+        reward = 1 - abs(float(action[0]) - 11 - 2 * self._cue) / 6
+        self._steps += 1
+        return self._observe(), reward, self._steps == self._length, False, {}
+
+    def _observe(self):
+        self._cue = int(self.np_random.integers(3))
+        numbers = np.float32([self._cue, self._steps])
+        return self._cue if self._shown == "choice" else numbers[: self.observation_space.shape[0]]

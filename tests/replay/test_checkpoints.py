@@ -8,7 +8,7 @@ from mentee.core.errors import MenteeError
 from mentee.core.policy import Blueprint
 from mentee.core.settings import NetworkSettings
 from mentee.learner import checkpoint
-from mentee.learner.checkpoint import CheckpointFolder
+from mentee.learner.checkpoint import CheckpointFolder, Manifest
 from mentee.learner.progress import Progress
 from tests.replay.diary import Diary
 
@@ -21,7 +21,7 @@ def chunks(*ends):
 
 
 def save(folder, *ends, steps=0):
-    folder.save(BLUEPRINT, Progress(steps=steps), STATE, chunks(*ends), capacity=40)
+    folder.save(Manifest(blueprint=BLUEPRINT, progress=Progress(steps=steps)), STATE, chunks(*ends), capacity=40)
 
 
 def read_everything(folder):
@@ -42,9 +42,9 @@ def test_a_checkpoint_comes_back_whole(folder):
     assert folder.load("policy.").state.keys() == {"weight", "empty"}
 
 
-def test_only_new_chunks_are_written_and_old_files_leave(tmp_path, folder):
+def test_only_new_chunks_are_written_and_old_files_leave(folder):
     def files():
-        return {path: (path.stat().st_ino, path.stat().st_mtime_ns) for path in (tmp_path / "replay").iterdir()}
+        return {path: (path.stat().st_ino, path.stat().st_mtime_ns) for path in (folder.path / "replay").iterdir()}
 
     first = files()
     save(folder)
@@ -58,13 +58,13 @@ def test_only_new_chunks_are_written_and_old_files_leave(tmp_path, folder):
 
 
 @pytest.mark.parametrize("obstacle", ["replay/000000000000030.safetensors", "latest.safetensors"])
-def test_a_failed_save_leaves_the_last_one_and_its_chunks_go_into_the_next(monkeypatch, tmp_path, folder, obstacle):
+def test_a_failed_save_leaves_the_last_one_and_its_chunks_go_into_the_next(monkeypatch, folder, obstacle):
     write = checkpoint.write_atomically
 
-    def run_out_of_disk(path, data):
-        if path == tmp_path / obstacle:
+    def run_out_of_disk(path, data, **options):
+        if path == folder.path / obstacle:
             raise MenteeError("No space left")
-        write(path, data)
+        write(path, data, **options)
 
     with monkeypatch.context() as patch, pytest.raises(MenteeError):
         patch.setattr(checkpoint, "write_atomically", run_out_of_disk)
@@ -72,7 +72,7 @@ def test_a_failed_save_leaves_the_last_one_and_its_chunks_go_into_the_next(monke
     assert (folder.manifest().progress.steps, list(folder.replay_chunks())) == (20, chunks(10, 20))
     save(folder, 40)
     assert list(folder.replay_chunks()) == chunks(10, 20, 30, 40)
-    assert len(list((tmp_path / "replay").iterdir())) == 2
+    assert len(list((folder.path / "replay").iterdir())) == 2
 
 
 @pytest.mark.parametrize("name", ["latest.safetensors", "replay/000000000000020.safetensors"])
@@ -87,14 +87,15 @@ def test_a_failed_save_leaves_the_last_one_and_its_chunks_go_into_the_next(monke
         pytest.param(lambda data: pickle.dumps(STATE), id="pickle"),
     ],
 )
-def test_a_damaged_file_is_named(tmp_path, folder, name, damage):
-    (tmp_path / name).write_bytes(damage((tmp_path / name).read_bytes()))
+def test_a_damaged_file_is_named(folder, name, damage):
+    (folder.path / "previous.safetensors").unlink()
+    (folder.path / name).write_bytes(damage((folder.path / name).read_bytes()))
     with pytest.raises(MenteeError, match=f"{name} is damaged"):
         read_everything(folder)
 
 
 def test_missing_files_are_named(tmp_path, folder):
-    next((tmp_path / "replay").iterdir()).unlink()
+    next((folder.path / "replay").iterdir()).unlink()
     with pytest.raises(MenteeError, match=r"20\.safetensors is damaged or missing"):
         read_everything(folder)
     with pytest.raises(MenteeError, match="no checkpoint"):

@@ -12,6 +12,7 @@ from scipy.stats import chisquare
 from mentee.replay.chunks import pack
 from mentee.replay.store import EXPERIENCE, EXPERT, EmbeddedStore, Writer
 from mentee.replay.tails import ExperienceTail, ExpertTail
+from tests.learner.probes import watch
 from tests.replay.diary import Diary
 
 CAPACITY, DRAWS = 400, 40_000
@@ -102,11 +103,10 @@ def test_a_refilled_cache_draws_what_one_filled_chunk_by_chunk_does(store):
         torch.testing.assert_close(getattr(tail.cache, draw)(500, 9), getattr(plain, draw)(500, 9), rtol=0, atol=0)
 
 
-def expert_tail(store, diary, lengths, capacity):
+def expert_tail(store, diary, lengths, capacity, seed=0):
     store.create(EXPERT)
-    for length in lengths:
-        Writer(store, EXPERT).write(pack(diary.game(length)))
-    return ExpertTail(store, diary.cache(capacity, steps=128))
+    Writer(store, EXPERT).write_all(pack(diary.game(length)) for length in lengths)
+    return ExpertTail(store, diary.cache(capacity, steps=128), lengths, np.random.default_rng(seed))
 
 
 @pytest.mark.parametrize("capacity", [60, 61, 1000])
@@ -114,11 +114,14 @@ def test_an_expert_set_that_fits_is_loaded_once_and_can_grow(store, capacity):
     diary = Diary()
     tail = expert_tail(store, diary, [10, 30, 20], capacity)
     assert [game.steps for game in tail.fill()] == [10, 30, 20]
+    taken = watch(tail, "_add")
     for _ in range(3):
         assert_drawn_with(np.ones(60), range(60), tail.cache.examples(3000).actions)
-        assert tail.pull() is None
+        tail.take_additions()
+        tail.rotate()
     Writer(store, EXPERT).write(pack(diary.game(7)))
-    assert tail.pull().steps == 7
+    tail.take_additions()
+    assert [game.steps for game in taken] == [7]
     assert tail.cache.steps == min(67, capacity)
 
 
@@ -130,20 +133,19 @@ def test_an_expert_set_that_fits_is_loaded_once_and_can_grow(store, capacity):
 def test_an_expert_set_that_does_not_fit_rotates_evenly(lengths, capacity, images):
     tail = expert_tail(EmbeddedStore(), Diary(stack=4, images=images), lengths, capacity)
     assert len(list(tail.fill())) <= len(lengths)
-    drawn, taken = [], 0
-    for _ in range(4000):
-        taken += game.steps if (game := tail.pull()) else 0
-        drawn += tail.cache.examples(20).actions.tolist()
+    drawn, taken = [], watch(tail, "_add")
+    for _ in range(10_000):
+        drawn += tail.cache.examples(7).actions.tolist()
+        tail.rotate()
     shares = np.bincount(drawn, minlength=sum(lengths)) / len(drawn) * sum(lengths)
     # Whole games come in, so a step's stay varies by up to a game in a cacheful. The rest is sampling noise.
     np.testing.assert_allclose(shares, 1, atol=max(lengths) / capacity + 0.1)
-    assert taken > 10 * sum(lengths)
+    assert sum(game.steps for game in taken) == pytest.approx(len(drawn), abs=max(lengths))
 
 
-def test_rotation_costs_no_more_steps_than_are_drawn():
-    tail, taken = expert_tail(EmbeddedStore(), Diary(), [30] * 4, 60), 0
-    list(tail.fill())
-    for _ in range(90):
-        tail.cache.examples(1)
-        taken += game.steps if (game := tail.pull()) else 0
-    assert taken == 90
+def test_each_start_holds_a_fair_sample_of_a_set_that_does_not_fit():
+    """So a run that is resumed often sees all of it too."""
+    firsts = []
+    for seed in range(100):
+        firsts += [game.actions[0, 0] for game in expert_tail(EmbeddedStore(), Diary(), [2] * 20, 10, seed).fill()]
+    assert_drawn_with(np.ones(20), range(0, 40, 2), firsts)

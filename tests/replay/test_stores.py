@@ -60,9 +60,9 @@ def test_the_expert_stream_is_never_trimmed(store):
 
 def test_a_retried_write_adds_nothing(store):
     store.create(EXPERIENCE)
-    for writer, sequence in [("a", 1), ("a", 1), ("b", 1), ("a", 2), ("a", 1), ("b", 1), ("a", 10), ("a", 9)]:
+    for writer, sequence in [("a", 1), ("a", 1), ("b", 1), ("a", 2), ("a", 1), ("b", 1), ("a", 3), ("a", 2)]:
         store.append(EXPERIENCE, [Chunk(f"{writer}{sequence}".encode(), 1)], writer, sequence)
-    assert [chunk.data for chunk in store.read(EXPERIENCE, 0, 10)] == [b"a1", b"b1", b"a2", b"a10"]
+    assert [chunk.data for chunk in store.read(EXPERIENCE, 0, 10)] == [b"a1", b"b1", b"a2", b"a3"]
 
 
 def test_a_stream_starts_afresh_at_any_position(store):

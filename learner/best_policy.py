@@ -1,0 +1,40 @@
+"""The best policy so far, judged by the training episodes that follow it."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from mentee.core.messages import Episode
+from mentee.core.spaces import Arrays
+
+_FEWEST_EPISODES = 20
+
+
+class Candidate(NamedTuple):
+    arrays: Arrays
+    steps: int  # of the run, when it began to act
+    score: float | None = None
+
+
+class BestPolicy:
+    """Only episodes that began after a policy count for it. Earlier ones would credit a wreck with their good start."""
+
+    def __init__(self, slots: int) -> None:
+        self._slots = slots
+        self._on_trial: Candidate | None = None
+        self._scores: list[float] = []
+        self._best: Candidate | None = None
+
+    def observe(self, acting: Candidate, episodes: Iterable[Episode]) -> None:
+        """The policy that was given a batch to play, and the episodes that ended in that."""
+        trial = self._on_trial = self._on_trial or acting
+        self._scores += [game.score for game in episodes if game.steps - game.length * self._slots >= trial.steps]
+        if len(self._scores) >= max(_FEWEST_EPISODES, 2 * self._slots):
+            score = sum(self._scores) / len(self._scores)
+            if self._best is None or self._best.score is None or score >= self._best.score:
+                self._best = trial._replace(score=score)
+            self._on_trial, self._scores = None, []
+
+    def take(self) -> Candidate | None:
+        """The best since the last call."""
+        best, self._best = self._best, None
+        return best
