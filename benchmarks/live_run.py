@@ -15,6 +15,9 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+import redis
+
+from mentee.replay.server import find_server
 
 ROOT = Path(__file__).parent.parent
 ACTOR, LEARNER, REPLAY, REDIS = "ray::Worker", "ray::Trainer", "ray::ReplayService", "redis-server"
@@ -28,6 +31,40 @@ def until(condition, seconds=600):
             raise TimeoutError(f"Nothing came of waiting for {seconds} s.")
         time.sleep(0.05)
     return value
+
+
+class OwnRedis:
+    """A user's Redis, which comes back from its last snapshot when it restarts."""
+
+    def __init__(self, folder):
+        self.url = f"unix://{folder}/redis"
+        self._command = [find_server(), "--port", "0", "--unixsocket", f"{folder}/redis", "--save", "", "--dir", folder]
+        self._start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
+    def take_snapshot(self):
+        redis.Redis.from_url(self.url).save()
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def restart(self):
+        self.kill()
+        self._start()
+
+    def _start(self):
+        def answers():
+            with suppress(redis.ConnectionError):
+                return redis.Redis.from_url(self.url).ping()
+
+        self.process = subprocess.Popen(self._command, stdout=subprocess.DEVNULL)
+        until(answers, 30)
 
 
 class LiveRun:
@@ -94,6 +131,14 @@ class LiveRun:
     def kill_one(self, title):
         self.processes(title)[0].kill()
 
+    def freeze_one(self, title):
+        self.processes(title)[0].suspend()
+
+    def ray_session(self):
+        """The folder of its Ray's logs and sockets."""
+        line = self.processes("raylet")[0].cmdline()
+        return Path(next(word for word in line if word.startswith("--session_dir=")).partition("=")[2])
+
     def shared_memory(self):
         """The files in /dev/shm that the run has open."""
         paths = set()
@@ -104,8 +149,7 @@ class LiveRun:
 
     def has_spilled(self):
         """Whether Ray's object store has ever overflowed onto the disk."""
-        line = self.processes("raylet")[0].cmdline()
-        session = Path(next(word for word in line if word.startswith("--session_dir=")).partition("=")[2])
+        session = self.ray_session()
         return (
             any(session.glob("ray_spilled_objects*/*")) or "Spilled " in (session / "logs" / "raylet.out").read_text()
         )

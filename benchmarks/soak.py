@@ -3,6 +3,7 @@
 import argparse
 import os
 import random
+import signal
 import statistics
 import sys
 import tempfile
@@ -12,7 +13,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks import stand_in
-from benchmarks.live_run import ACTOR, LEARNER, REDIS, REPLAY, LiveRun
+from benchmarks.live_run import ACTOR, LEARNER, REPLAY, LiveRun, OwnRedis
 from benchmarks.offline import offline_ray_variables
 
 ACTORS, LAG = 2, 2
@@ -25,7 +26,17 @@ SETTINGS = [
 ]
 
 
-def faults(run, orders):
+def faults(run, orders, server):
+    def restart_from_a_snapshot():
+        server.take_snapshot()
+        time.sleep(10)
+        server.restart()
+
+    def freeze_redis():
+        server.process.send_signal(signal.SIGSTOP)
+        time.sleep(20)
+        server.process.send_signal(signal.SIGCONT)
+
     def scale_up_and_back():
         for actors in (2 * ACTORS, ACTORS):
             run.command("scale", actors).check_returncode()
@@ -33,8 +44,12 @@ def faults(run, orders):
     return {
         "actor killed": lambda: run.kill_one(ACTOR),
         "learner killed": lambda: run.kill_one(LEARNER),
-        "Redis killed": lambda: run.kill_one(REDIS),
+        "actor frozen": lambda: run.freeze_one(ACTOR),
+        "learner frozen": lambda: run.freeze_one(LEARNER),
+        "Redis frozen": freeze_redis,
+        "Redis restarted from an old snapshot": restart_from_a_snapshot,
         "replay actor killed": lambda: run.kill_one(REPLAY),
+        "replay actor frozen": lambda: run.freeze_one(REPLAY),
         "environment hangs": (orders / "step.sleep").touch,
         "environment crashes": (orders / "reset.crash").touch,
         "environment raises": (orders / "step.raise").touch,
@@ -60,9 +75,12 @@ def soak(scratch, minutes, seed):
     (orders := scratch / "orders").mkdir()
     demonstrations = f"expert.demos={stand_in.write_demonstrations(scratch / 'expert.npz')}"
     recipe = stand_in.recipe(orders=orders, pause=0.01, continuous=True)
-    with LiveRun.train(scratch / "soak", *recipe, *SETTINGS, demonstrations) as run:
+    with (
+        OwnRedis(scratch) as server,
+        LiveRun.train(scratch / "soak", *recipe, *SETTINGS, demonstrations, f"replay.url={server.url}") as run,
+    ):
         run.next_row()
-        choices, totals, drivers = faults(run, orders), [], []
+        choices, totals, drivers = faults(run, orders, server), [], []
         schedule, started = shuffled_rounds(list(choices), random.Random(seed)), time.monotonic()
         print("| Minute | Fault | Steps | Score | Restarts | Memory, MB | Driver's, MB |\n" + "|---" * 7 + "|")
         # On a busy machine, a fault that takes over a minute to mend holds up the next.

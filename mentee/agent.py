@@ -9,11 +9,13 @@ import gymnasium
 import numpy as np
 import torch
 
+from mentee.actors.catalogue import describe
 from mentee.actors.inference import advance_stacks, ask_policy, show_frame
 from mentee.actors.screens import as_in_training, screen_misfit
 from mentee.core.errors import MenteeError
+from mentee.core.seeds import keeping_global_generators
 from mentee.core.spaces import MASK
-from mentee.trained import Trained, open_without_env
+from mentee.trained import Trained, check_spaces, open_without_env
 
 
 class Agent:
@@ -30,8 +32,10 @@ class Agent:
         self._own_emulator = any(image.native_shape is None for image in self._spaces.images)
         self.reset()
 
+    @keeping_global_generators()
     def make_env(self, **kwargs: Any) -> gymnasium.Env[Any, Any]:
         """With the run's kwargs, wrappers, frame skip and screens. More kwargs may be given, such as `render_mode`."""
+        check_spaces(describe(self._env).spaces, self._spaces, self._env.id)
         return as_in_training(self._env, **kwargs)
 
     def reset(self) -> None:

@@ -89,7 +89,11 @@ def _games(table: Table) -> list[LoggedGame]:
 
 def _open(path: Path) -> zipfile.ZipFile:
     with reading_an_archive():
-        return zipfile.ZipFile(path)
+        archive = zipfile.ZipFile(path)
+        # Opening compares each name with its copy. A damaged one would pass for an array that Mentee ignores.
+        for member in archive.infolist():
+            archive.open(member).close()
+        return archive
 
 
 def _columns(archive: zipfile.ZipFile) -> Table:

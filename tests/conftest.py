@@ -78,9 +78,10 @@ def cli(tmp_path, monkeypatch):
         arguments = list(map(str, arguments))
         if env is None:
             monkeypatch.chdir(tmp_path)
-            with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
-                code = pytest.raises(SystemExit, run_command, arguments).value.code
-            done = subprocess.CompletedProcess(arguments, code, out.getvalue(), err.getvalue())
+            out, err = io.StringIO(), io.StringIO()
+            with redirect_stdout(out), redirect_stderr(err), pytest.raises(SystemExit) as ended:
+                run_command(arguments)
+            done = subprocess.CompletedProcess(arguments, ended.value.code, out.getvalue(), err.getvalue())
         else:
             command = [sys.executable, "-m", "mentee", *arguments]
             done = subprocess.run(command, capture_output=True, text=True, check=False, cwd=tmp_path, env=env)

@@ -29,3 +29,15 @@ class Flatten(nn.Module):
     def forward(self, observations):
         parts = observations.values() if isinstance(observations, dict) else [observations]
         return torch.cat([part.view(part.shape[0], -1)[:, :50] for part in parts], dim=1)
+
+
+class Attending(nn.Module):
+    """Of a vector, whose numbers are its tokens."""
+
+    def __init__(self, shape):
+        super().__init__()
+        self.lift, self.recur = nn.Linear(1, 8), nn.LSTM(8, 8, batch_first=True)
+        self.attend = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+
+    def forward(self, observations):
+        return self.recur(self.attend(self.lift(observations[..., None])))[0]

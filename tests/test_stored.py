@@ -36,7 +36,7 @@ def test_a_run_trains_on_with_its_own_network_and_replay(run):
     checkpoints = RunFolder(run).checkpoints
     before, replay = checkpoints.load().state, list(checkpoints.replay_chunks())
     assert mentee.resume(run, "stop.steps=128", quiet=True).summary["steps"] == 128
-    assert checkpoints.load().state.keys() == before.keys()
+    assert checkpoints.load().state.keys() == before.keys() | {"shape_rewards.largest"}
     assert list(checkpoints.replay_chunks())[: len(replay)] == replay
     config = RunFolder(run).read_config()
     assert config["network"]["centre"] == (run.parts[-2:] == ("0.2.0", "lamp-ppo"))

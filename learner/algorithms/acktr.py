@@ -1,8 +1,11 @@
 """ACKTR (Wu et al.): actor-critic, stepped by K-FAC. With demonstrations it is the expert-augmented ACKTR."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Annotated, Any
 
 import numpy as np
+import torch
 from pydantic import Field
 from torch import Tensor
 
@@ -14,6 +17,7 @@ from mentee.learner.algorithm import Context, Stats
 from mentee.learner.algorithms.a2c import ActorCritic, ActorCriticSettings
 from mentee.learner.kfac import KFAC
 from mentee.learner.on_policy import FreshBatch
+from mentee.learner.optimisers import trainable
 
 
 class ACKTRSettings(ActorCriticSettings):
@@ -33,6 +37,8 @@ class ACKTRSettings(ActorCriticSettings):
     """The share of the Fisher's running estimate that each update keeps."""
     factor_samples: Count | None = None
     """On-policy states from which each update estimates the Fisher; by default all."""
+    max_kl: Positive | None = None
+    """A step that in fact moves the policy by more than this mean KL divergence is shortened to it."""
 
 
 class ACKTR(ActorCritic[ACKTRSettings]):
@@ -54,7 +60,7 @@ class ACKTR(ActorCritic[ACKTRSettings]):
             "algo.standardise": True,
         },
         "discrete": {"algo.entropy_weight": 0.005},
-        "continuous": {"algo.entropy_weight": 0.0, "algo.time_baseline": True},
+        "continuous": {"algo.entropy_weight": 0.0, "algo.time_baseline": True, "algo.max_kl": 0.003},
         "pixels": {
             "env.count": 32,
             "algo.steps": 20,
@@ -119,4 +125,18 @@ class ACKTR(ActorCritic[ACKTRSettings]):
 
     def _natural_update(self, states: Inputs, action_noise: Tensor, value_noise: Tensor, arguments: Any) -> Stats:
         self.optimiser.observe(lambda: self.sampled_log_likelihood(states, action_noise, value_noise), len(value_noise))
-        return self.update(*arguments)
+        with self._within_max_kl(states) if self.settings.max_kl else nullcontext():
+            return self.update(*arguments)
+
+    @contextmanager
+    def _within_max_kl(self, states: Inputs) -> Iterator[None]:
+        """The narrower a Gaussian grows, the further K-FAC's estimate of a step can fall short of the truth."""
+        weights = trainable(self.policy.parameters())
+        with torch.no_grad():
+            earlier, before = [weight.clone() for weight in weights], self.policy(states)[0]
+        yield
+        with torch.no_grad():
+            excess = before.kl(self.policy(states)[0]).mean() / self.settings.max_kl
+            undone = 1 - excess.clamp(min=1).rsqrt()
+            for weight, start in zip(weights, earlier, strict=True):
+                weight.lerp_(start, undone)

@@ -1,12 +1,11 @@
 """The slow tests of faults on one machine."""
 
 import shutil
-import subprocess
 
 import pytest
 
 from benchmarks import stand_in
-from benchmarks.live_run import LEARNER, REPLAY, LiveRun, until
+from benchmarks.live_run import LEARNER, REPLAY, LiveRun, OwnRedis, until
 from mentee.replay.server import find_server
 from tests.faults import checks
 from tests.faults.checks import ENDLESS, checkpoints, suffer
@@ -72,25 +71,18 @@ def test_a_lost_replay_actor_loses_no_demonstration_and_no_replay(tmp_path, stor
 
 
 def test_a_run_waits_for_the_users_redis_to_come_back(tmp_path):
-    command = [find_server(), "--port", "0", "--unixsocket", tmp_path / "s", "--save", "", "--dir", tmp_path]
-    servers = [subprocess.Popen(command, stdout=subprocess.DEVNULL)]
-
     def restart():
-        servers[0].kill()
+        server.kill()
         until(lambda: "recovering" in run.command("status").stdout)
-        servers.append(subprocess.Popen(command, stdout=subprocess.DEVNULL))
+        server.restart()
 
-    settings = [*stand_in.OFF_POLICY, "actors.count=1", f"replay.url=unix://{tmp_path}/s", ENDLESS]
-    try:
+    with OwnRedis(tmp_path) as server:
+        settings = [*stand_in.OFF_POLICY, "actors.count=1", f"replay.url={server.url}", ENDLESS]
         with LiveRun.train(tmp_path / "run", *stand_in.recipe(continuous=True, pause=0.002), *settings) as run:
             run.next_row()
             suffer(run, restart, actors=1)
             checks.reach_target(run)
             run.command("stop").check_returncode()
-    finally:
-        for server in servers:
-            server.kill()
-            server.wait()
     checks.assert_replay_is_whole(tmp_path / "run")
 
 

@@ -118,3 +118,14 @@ def test_a_full_redis_ends_the_run_with_a_checkpoint_to_go_on_from(redis_url, ca
     summary = resume("run", {"replay.url": redis_url}, batches=1).summary
     assert summary["replay_steps"] == summary["steps"] > 2 * BATCH
     assert summary["updates"] > 0
+
+
+@pytest.mark.slow
+def test_batched_inference_trains_the_weights_that_local_inference_does(shared_ray):
+    settings = "actors.count=2", "actors.lag=0", "network.memory=4", "network.precision=float32"
+    batched, local = (
+        train("tests.envs:Lamp-v0", "ppo", *settings, f"actors.inference={kind}", run_dir=kind, batches=6)
+        for kind in ("batched", "local")
+    )
+    assert batched.summary["score"] == local.summary["score"]
+    np.testing.assert_allclose(head(batched), head(local), atol=1e-4)

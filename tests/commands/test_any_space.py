@@ -69,7 +69,7 @@ class Anything(gymnasium.Env):
 
 
 def assert_export_acts_as_load_does(run, env, file, episodes=2, steps=5):
-    mentee.export(run, file)
+    mentee.export(run, file, sampled=False)
     agent, exported, seen = mentee.load(run, greedy=True), Exported(file), []
     for seed in range(episodes):
         observation, info = env.reset(seed=seed)

@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -10,9 +11,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from mentee import MenteeError
+from mentee.core.devices import CPU
 from mentee.core.spaces import VECTOR
 from mentee.demos.converting import inspect
 from mentee.demos.making import generate_file
+from mentee.replay.cache import ReplayCache
 from tests.commands.demos import assert_same, games, logged, resolved, saved
 from tests.commands.runs import train
 
@@ -103,10 +106,9 @@ def test_atari_frames_keep_every_pixel(form):
     [
         ("actions", lambda a: None, "no array named actions"),
         ("observations", lambda a: None, "no array named observations"),
-        ("terminations", lambda a: None, "no array named terminations"),
         ("actions", lambda a: a + 1, "it has action 2, but .* 0 to 1"),
         ("actions", lambda a: a / 2, "it has action 0.5"),
-        ("actions", lambda a: np.eye(2)[a], "takes one integer"),
+        ("actions", lambda a: np.eye(2)[a] / 2, "takes one integer"),
         ("actions", lambda a: a.astype(str), "not an array of numbers"),
         ("actions", lambda a: a.astype(object), "Python objects"),
         ("observations", lambda a: a[:, :3], r"shape \(3,\), but the environment's have \(4,\)"),
@@ -179,10 +181,12 @@ def test_detours_are_imitated_as_corrected_and_replayed_as_played(source):
     settings = {"expert.demos": source, "expert.episodes": 1, "expert.detours": 0.02}
     config, spaces = resolved("MountainCar-v0", settings)
     (logged_game,) = generate_file(config, spaces, Path("demos.json")).games
-    imitated, replayed = (games("MountainCar-v0", source, settings, f"algo.name={name}")[0] for name in ("ppo", "sac"))
-    velocities = imitated.observations[VECTOR][:-1, 0, 1]
-    assert imitated.actions[:, 0].tolist() == np.where(velocities > 0, 2, 0).tolist()
-    assert replayed.actions[:, 0].tolist() == logged_game.actions != imitated.actions[:, 0].tolist()
+    (game,) = games("MountainCar-v0", source, settings, "algo.name=sac")
+    cache = ReplayCache(1000, spaces, config.algo, CPU, np.random.default_rng(0))
+    cache.add(game)
+    imitated, replayed = cache.examples_at(steps := np.arange(game.steps)), cache.windows_at(steps, 1)
+    assert imitated.actions.tolist() == np.where(imitated.states[VECTOR][:, 0, 1] > 0, 2, 0).tolist()
+    assert replayed.actions[0].tolist() == logged_game.actions != imitated.actions.tolist()
 
 
 @pytest.mark.parametrize(("corrections", "cause"), [({"3": 0}, "counted from 0"), ({"1": 7}, "action 7")])
@@ -287,7 +291,7 @@ def test_what_needs_rewards_refuses_demonstrations_without_them(plain, record):
     ("game", "score"), [("montezuma_revenge", 71_500), ("pitfall", 48_990), ("private_eye", 100_400)]
 )
 def test_peoples_recordings_replay_to_their_scores(cli, shared, game, score):
-    done = cli("demos", "info", shared / "demos" / f"{game}.json", "--json")
+    done = cli("demos", "info", shared / "demos" / f"{game}.json", "--json", env=os.environ)
     assert (json.loads(done.stdout)["scores"], done.stderr) == ([score], "")
 
 
@@ -298,3 +302,17 @@ def test_a_set_ten_times_the_cache_rotates_through_it(record):
     run = train("tests.envs:Lamp-v0", "bc", "expert.demos=many", "expert.cache=100", batches=20)
     assert 50 < run.summary["expert_steps"] <= 100
     assert run.summary["updates"] == 40
+
+
+@pytest.mark.parametrize(("name", "cloning", "batches"), [("bc", 0, 100), ("ppo", 200, 1)])
+def test_all_of_a_large_set_is_drawn_from_evenly(monkeypatch, name, cloning, batches):
+    """Each of five files shows its own number, in many episodes or in one."""
+    for number in range(5):
+        seen, ends = np.full((4000, 2), number), np.arange(4000) % (10 if number % 2 else 4000) == 9
+        saved({"observations": seen, "actions": np.zeros(4000), "dones": ends}, f"{number}.npz")
+    drawn, draw = [], ReplayCache.examples_at
+    monkeypatch.setattr(ReplayCache, "examples_at", lambda *call: drawn.append(draw(*call)) or drawn[-1])
+    sizes = {"expert.demos": ".", "expert.cache": 4000, "expert.batch": 500}
+    train("tests.envs:Countdown-v0", name, sizes, {"expert.cloning": cloning}, batches=batches)
+    numbers = np.concatenate([examples.states[VECTOR][:, 0, 0] for examples in drawn]).astype(int)
+    np.testing.assert_allclose(np.bincount(numbers) / len(numbers), 0.2, atol=0.03)

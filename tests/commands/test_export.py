@@ -1,6 +1,7 @@
 """The ONNX file, and the video."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -31,8 +32,12 @@ assert "torch" not in sys.modules
 def test_a_new_process_normalises_and_scales_as_load_does(cli, tmp_path, name):
     """The observations run into millions, and the bounds are lopsided."""
     run = train("tests.envs:Bounded-v0", name, "algo.rate=0.1", batches=4)
-    done = cli("export", "run", "policy.onnx")
-    assert (done.stdout, done.stderr) == ("Wrote policy.onnx. Its inputs: observation, float32[batch, 2].\n", "")
+    done = cli("export", "run", "policy.onnx", "--greedy", env=os.environ if name == "ppo" else None)
+    said = (
+        "Wrote policy.onnx. Its inputs: observation, float32[batch, 2].",
+        "For its score: mentee eval run eval.greedy=true",
+    )
+    assert (tuple(done.stdout.splitlines()), done.stderr) == (said, "")
     observations = (np.random.default_rng(0).random((50, 2)) * [2**24, 3]).round().tolist()
     output = subprocess.check_output([sys.executable, "-c", WITHOUT_MENTEE], input=json.dumps(observations).encode())
     agent, actions = mentee.load(run, greedy=True), np.float32(json.loads(output))
@@ -51,7 +56,7 @@ def test_a_new_process_normalises_and_scales_as_load_does(cli, tmp_path, name):
 )
 def test_it_plays_gymnasiums_own_atari_and_doom(env_id, more):
     run = train(env_id, "ppo", "env.count=2", *more, batches=1)
-    with gymnasium.make(env_id) as env:
+    with mentee.load(run).make_env() as env:
         assert len(assert_export_acts_as_load_does(run, env, "policy.onnx", steps=20)) == 40
 
 
@@ -75,9 +80,10 @@ def test_images_are_read_as_opencv_reads_them(native, shape):
     assert errors.mean() < (0.01 if native[1] > shape[1] else 0.2)
 
 
-def test_a_sampled_export_draws_as_the_agent_does():
+def test_by_default_an_export_draws_as_eval_and_the_agent_do():
     run = train("tests.envs:Lamp-v0", "ppo", "network.encoder=impala", "network.channels=[2]", "algo.rate=0.01")
-    mentee.export(run, "policy.onnx", sampled=True)
+    mentee.export(run, "policy.onnx")
+    assert mentee.evaluate(run, episodes=1)["mode"] == "sampled"
     observation = np.zeros((36, 36, 3), np.uint8)
     shares = [
         np.mean([actor.act(observation) for _ in range(2000)]) for actor in (mentee.load(run), Exported("policy.onnx"))
@@ -103,8 +109,15 @@ def test_files_that_cannot_be_made_are_refused(tmp_path):
         (lambda: mentee.evaluate(run, video="game.mp4"), "does not draw itself"),
         (lambda: mentee.evaluate(run, video="game.gif"), r"ends in \.mp4 or \.webm"),
         (lambda: mentee.export(run, "run/config.yaml"), r"ends in \.onnx"),
-        (lambda: mentee.export(run, "policy.onnx", best=True), "if it has eval.every"),
     ]:
         with pytest.raises(MenteeError, match=message):
             attempt()
     assert [path.name for path in tmp_path.iterdir()] == ["run"]
+
+
+def test_the_manual_says_that_only_act_refuses_a_nan(trained):
+    mentee.export(run := trained("Pendulum-v1", "sac"), "policy.onnx")
+    assert np.isnan(Exported("policy.onnx").act([0, 0, np.nan])).all()
+    with pytest.raises(MenteeError, match="holds NaN"):
+        mentee.load(run).act([0, 0, np.nan])
+    assert "a NaN in an observation gives" in " ".join((ROOT / "docs" / "using.md").read_text().split())

@@ -88,6 +88,19 @@ def test_installed_it_trains_without_redis_shows_a_dashboard_and_survives_ctrl_c
     assert summary["steps"] == steps + 2 * 20
 
 
+def test_a_copy_without_links_installs_whole(tmp_path):
+    """As a ZIP of the repository has them: as files that hold their targets' names."""
+    unwanted = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "runs", "tests", "docs")
+    copy = shutil.copytree(ROOT, tmp_path / "copy", symlinks=True, ignore=unwanted)
+    for link in filter(Path.is_symlink, list((copy / "mentee").iterdir())):
+        target = link.readlink()
+        link.unlink()
+        link.write_text(str(target))
+    pip("install", copy, "--target", "installed")
+    wanted = {file for file in contents(ROOT / "mentee") if file.suffix != ".yaml" or file.parts[0] == "configs"}
+    assert wanted <= contents(Path("installed/mentee"))
+
+
 def test_it_stays_on_loopback_and_leaves_an_empty_home_empty(tmp_path):
     """In a network namespace of its own, so that an attempt to reach out shows in the trace and goes nowhere."""
     alone = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]

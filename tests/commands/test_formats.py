@@ -101,7 +101,7 @@ def test_a_dataset_that_minari_made_is_read_alone_or_in_a_folder(collected):
         for game, buffer in zip(games("CartPole-v1", source), buffers, strict=True):
             np.testing.assert_array_equal(game.observations[VECTOR][:, 0], buffer.observations)
             assert game.actions[:, 0].tolist() == buffer.actions
-    assert "shape (4,)" in inspect(path, "Acrobot-v1")["misfits"][0]
+    assert "recorded in CartPole-v1, not in Acrobot-v1" in inspect(path, "Acrobot-v1")["misfits"][0]
 
 
 def test_a_dataset_chooses_no_code_to_run(collected):

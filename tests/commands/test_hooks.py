@@ -1,5 +1,7 @@
 """Callbacks, own metrics, schedules, evaluation during training, and starting from another run."""
 
+import fcntl
+import os
 import re
 from collections import defaultdict
 from pathlib import Path
@@ -14,6 +16,7 @@ from mentee.core.settings import ADJUSTABLE, ExpertSettings
 from mentee.learner.algorithms import ALGORITHMS
 from mentee.run_folder import RunFolder
 from tests.commands.runs import BATCH, files, resume, rows, state, tiny, train
+from tests.envs import Countdown
 
 
 class Diary(mentee.Callback):
@@ -194,7 +197,7 @@ def test_weights_and_biases_gets_the_rows_and_no_password(cli, monkeypatch, redi
     for name, value in {"MODE": "offline", "ERROR_REPORTING": "false"}.items():
         monkeypatch.setenv(f"WANDB_{name}", value)
     settings = "actors.count=0", "stop.steps=1", "wandb.project=2027", f"replay.url={redis_url}"
-    cli("train", "CartPole-v1", *settings, "--run-dir", "run")
+    cli("train", "CartPole-v1", *settings, "--run-dir", "run", env=os.environ)
     (log,) = tmp_path.glob("run/wandb/offline-run-*/*.wandb")
     assert all(
         text.encode() in log.read_bytes() for text in ("CartPole-v1", "value_loss", repr(rows("run")[0]["score"]))
@@ -204,9 +207,27 @@ def test_weights_and_biases_gets_the_rows_and_no_password(cli, monkeypatch, redi
 
 
 def test_an_environment_that_fails_in_an_evaluation_does_not_end_the_run(monkeypatch):
-    monkeypatch.setattr("mentee.actors.evaluation.make_emulator", lambda _: 1 / 0)
-    summary = train("CartPole-v1", "ppo", "eval.every=1").summary
+    class Saboteur(mentee.Callback):
+        def on_update(self, update):
+            monkeypatch.setattr("mentee.actors.evaluation.make_emulator", lambda *_: 1 / 0)
+
+    summary = watched(Saboteur(), "eval.every=1").summary
     assert (summary["reason"], summary["eval/score"]) == ("steps", None)
+
+
+def test_an_environment_that_allows_one_instance_is_refused_evaluations_at_the_start():
+    class Licensed(Countdown):
+        def __init__(self):
+            super().__init__()
+            self._licence = Path("licence").open("w")  # noqa: SIM115
+            fcntl.flock(self._licence, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+        def close(self):
+            self._licence.close()
+
+    with pytest.raises(MenteeError, match=r"eval\.every needs more instances .* BlockingIOError"):
+        train(Licensed, "ppo", "env.count=1", "eval.every=1e3")
+    assert mentee.evaluate(train(Licensed, "ppo", "env.count=1"), episodes=3, best=True)["mean"] == 3
 
 
 def test_a_fixed_temperature_can_change_at_a_resume():

@@ -10,6 +10,7 @@ import pytest
 
 import mentee
 from mentee import MenteeError
+from mentee.actors.evaluation import play_games
 from mentee.demos.converting import convert, inspect
 from mentee.demos.gaps import report_gaps
 from mentee.demos.making import generate_file
@@ -105,7 +106,29 @@ def test_the_report_of_gaps_points_to_the_stretch_that_was_cut(missing):
 def test_a_search_on_ray_finds_what_one_process_does(request):
     recording = resolved(LEDGE, MAP, {"expert.demos": ledge_games(episodes=1), "expert.episodes": 2})
     alone = generate_file(*recording, Path("alone.json"))
-    # Last in this file, since all that came after would search on that Ray too.
     request.getfixturevalue("shared_ray")
     assert generate_file(*recording, Path("ray.json"), announce=(said := []).append) == alone
     assert "8 at a time" in said[0]
+
+
+def test_a_runs_games_and_its_gaps_begin_where_no_demonstration_did(cli, monkeypatch):
+    cli("demos", "generate", "MountainCar-v0", "script.json")
+    run = train("MountainCar-v0", "ppo", "expert.demos=script.json", "env.max_steps=5").path
+    heir = train("MountainCar-v0", "ppo", "env.max_steps=5", run_dir="heir").path
+    for name in (run, heir):
+        cli("demos", "generate", name, f"{name}.json")
+    seeds = [game["seed"] for log in Path().glob("*.json") for game in json.loads(log.read_text())["games"]]
+    looked_at = []
+    monkeypatch.setattr("mentee.demos.gaps.play_games", lambda *call: looked_at.extend(play_games(*call)) or looked_at)
+    cli("demos", "gaps", run, "gaps")
+    seeds += [game.seed for game in looked_at]
+    assert len(set(seeds)) == len(seeds) == 3 * 14 + 20
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [("my-way-home-planner", "plays VizdoomMyWayHome"), ("mine.json", "mine.json, a search needs a map")],
+)
+def test_generate_uses_what_was_named(cli, source, cause):
+    assert cause in cli("demos", "generate", "MountainCar-v0", "out.json", f"expert.demos={source}", status=1).stderr
+    cli("demos", "generate", "MountainCar-v0", "out.json", "expert.demos=out.json", "--episodes", 1)

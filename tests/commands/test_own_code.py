@@ -1,6 +1,7 @@
 """Environments, wrappers and encoders of the user's own, by name and from Python."""
 
 import json
+import os
 import subprocess
 import sys
 import threading
@@ -19,6 +20,7 @@ from mentee.demos.converting import inspect
 from mentee.demos.making import generate_from_run
 from mentee.run_folder import RunFolder
 from mentee.trained import open_trained
+from tests.commands.demos import resolved
 from tests.commands.runs import resume, state, train
 from tests.encoders import Mixed
 from tests.envs import Countdown
@@ -69,7 +71,7 @@ def test_each_run_keeps_its_own_lambda_and_a_new_program_gives_it_again(monkeypa
 
 def test_a_function_in_a_file_is_found_again_by_the_command(cli):
     Path("maker.py").write_text("from tests.envs import Countdown\n\ndef make(n):\n    return Countdown([n])\n")
-    cli("train", "maker:make", "env.kwargs.n=4", "actors.count=0", "stop.steps=1", "--run-dir", "run")
+    cli("train", "maker:make", "env.kwargs.n=4", "actors.count=0", "stop.steps=1", "--run-dir", "run", env=os.environ)
     assert mentee.evaluate("run", "env.kwargs.n=6", episodes=1)["mean"] == 6
 
 
@@ -250,3 +252,33 @@ def test_masks_are_found_after_a_reset_that_hangs():
             return super().reset(**options)
 
     assert train(Slow, "ppo", "actors.timeout=0.5").summary["restarts"] == 0
+
+
+def test_trpo_trains_an_encoder_with_attention():
+    assert train("CartPole-v1", "trpo", "network.encoder=tests.encoders:Attending").summary["kl"] > 0
+
+
+@pytest.mark.parametrize("name", ["ppo", "sac"])
+def test_a_fresh_batch_norm_gets_statistics_and_a_trained_one_keeps_its_own(name):
+    fresh, used = torch.nn.BatchNorm1d(2), torch.nn.BatchNorm1d(2)
+    used(torch.randn(9, 2))
+    means = []
+    for encoder in (fresh, used):
+        run = train(
+            "tests.envs:Countdown-v0",
+            name,
+            {"network.encoder": encoder, "network.normalise": False},
+            run_dir=str(len(means)),
+        )
+        means.append([array for key, array in state(run).items() if key.endswith("running_mean")])
+    assert len(means[0]) > 1
+    np.testing.assert_allclose(np.array(means[0])[:, 1], 1, atol=0.1)
+    np.testing.assert_array_equal(means[1], [used.running_mean] * len(means[1]))
+
+
+@pytest.mark.parametrize("env_id", ["ALE/Pong-v5", "VizdoomBasic-v1"])
+def test_a_game_from_a_function_is_preprocessed(env_id):
+    by_id = resolved(env_id)
+    assert resolved(lambda: gymnasium.make(env_id)) == by_id
+    config, spaces = resolved(lambda: gymnasium.wrappers.ClipReward(gymnasium.make(env_id), -1, 1))
+    assert (config.env.frame_skip, spaces.stack) == ((1, 4) if "ALE" in env_id else (4, 1))

@@ -165,3 +165,9 @@ def test_games_above_the_ceiling_are_counted_apart():
     low = [score for score in result["scores"] if score <= 20]
     assert (result["mean"], result["over_ceiling"]) == (pytest.approx(np.mean(low)), 30 - len(low))
     assert 0 < len(low) < 30
+
+
+def test_trpos_line_search_steps_the_adapted_weight_once_for_each_update(record):
+    settings = {"expert.demos": saved(record("CartPole-v1")), "expert.accuracy": [1, 1], "expert.weight": 1}
+    summary = train("CartPole-v1", "trpo", settings, batches=10).summary
+    assert summary["expert_weight"] == pytest.approx(np.exp(0.01 * summary["updates"]), rel=1e-4)

@@ -71,7 +71,7 @@ def test_a_mistake_is_named_with_its_remedy(tmp_path, arguments, message):
 def test_a_damaged_or_mismatched_demonstration_is_named(record):
     np.savez("acrobot.npz", **record("Acrobot-v1", episodes=1))
     Path("cut.npz").write_bytes(Path("acrobot.npz").read_bytes()[:-100])
-    for name, fault in (("acrobot.npz", "it has action 2"), ("cut.npz", "it is damaged")):
+    for name, fault in (("acrobot.npz", "its observations have shape"), ("cut.npz", "it is damaged")):
         with pytest.raises(MenteeError, match=rf"{name}: {fault}.* use one that fits"):
             mentee.train("CartPole-v1", f"expert.demos={name}", run_dir="run")
     assert not Path("run").exists()

@@ -86,10 +86,10 @@ def test_the_page_stands_alone_and_users_text_stays_text(cli):
 
 def test_what_is_not_a_run_is_named():
     write_run("run", [1])
-    Path("run/metrics.jsonl").write_text("not json\n")
+    Path("run/metrics.jsonl").write_text('{"steps": 1, "score": "high"}\n')
     for runs, output, message in [
         (["absent"], "report.html", "absent is neither a run's folder nor a folder of runs"),
-        (["run"], "report.html", "run are damaged"),
+        (["run"], "report.html", r"metrics\.jsonl is damaged"),
         (["run"], "run/config.yaml", r"ends in \.html"),
     ]:
         with pytest.raises(MenteeError, match=message):
@@ -105,3 +105,14 @@ def test_runs_that_keep_copies_of_different_demonstrations_are_not_seeds(record)
             )
     groups = [(group.label, len(group.runs)) for group in grouped(read_runs(["memory://demos"]))]
     assert groups == [('expert.demos=["few"]', 2), ('expert.demos=["many"]', 2)]
+
+
+def test_a_schedule_is_shown_as_one_and_a_small_score_by_its_digits():
+    for name, setting in (("a", "algo.rate=0.5"), ("b", "schedule.algo.rate=[[0,0.5],[9,0]]")):
+        train("tests.envs:Countdown-v0", "ppo", setting, run_dir=name)
+    assert [group.label for group in grouped(read_runs("ab"))] == [
+        "algo.rate=0.5",
+        "algo.rate=schedule [[0, 0.5], [9, 0.0]]",
+    ]
+    write_run("small", [0.0004])
+    assert "0.00040" in Page(mentee.report("small")).texts

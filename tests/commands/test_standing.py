@@ -14,6 +14,7 @@ from mentee.core.messages import Episode, Harvest, Teacher
 from mentee.learner.progress import Progress
 from tests.commands.demos import resolved
 from tests.commands.runs import rows, train
+from tests.envs import Countdown
 from tests.learning.envs import Carry
 from tests.learning.teachers import carry, demonstrate
 
@@ -108,3 +109,24 @@ def test_the_advice_fits_the_case(settings, scores, teacher, words):
     progress.absorb(Harvest(episodes=[Episode(score, 1, {}) for score in scores * 20]), window=100)
     advice = advise(progress, resolved("CartPole-v1", "expert.demos=any.json", settings)[0], Teacher(teacher))
     assert words in advice if words else advice is None
+
+
+def test_a_small_score_keeps_its_digits(cli, monkeypatch):
+    monkeypatch.setattr(Countdown, "_reward", lambda *_: 0.0004 / 3)
+    assert (
+        "score 0.00040"
+        in cli("train", "tests.envs:Countdown-v0", "actors.count=0", "stop.steps=1", "--run-dir", "run").stdout
+    )
+    assert "Mean score 0.00040" in cli("eval", "run", "--episodes", 1).stdout
+
+
+def test_episodes_that_never_end_are_pointed_out_early(cli, monkeypatch):
+    monkeypatch.setattr("mentee.driver._ROW_SECONDS", 0.01)
+    endless = "tests.envs:Countdown-v0", "env.kwargs.lengths=[1e9]", "algo.name=reinforce", "env.count=2"
+    lines = cli(
+        "train", *endless, "actors.count=0", "stop.steps=2e4", "checkpoint.seconds=0.05", "--run-dir", "run"
+    ).stdout.splitlines()
+    first = next(number for number, line in enumerate(lines) if "No episode has ended" in line)
+    assert "env.max_steps" in lines[first]
+    assert "steps/s" in lines[first + 1]
+    assert "2 of the games had not ended" in cli("eval", "run", "eval.max_steps=9", "--episodes", 2).stdout

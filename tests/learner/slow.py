@@ -42,7 +42,7 @@ def transitions(paths):
             Transition(
                 state=states[t, b],
                 action=paths.actions[t, b],
-                acting_log_prob=0,
+                acting_log_prob=paths.log_probs[t, b].item(),
                 reward=paths.rewards[t, b].item(),
                 successor=states[t + 1, b],
                 terminated=bool(paths.terminated[0, b]) and t == length - 1,

@@ -18,7 +18,7 @@ def examples():
     after = before + SPEED * torch.tensor([*ACTION[:2], *ACTION[:2], 0, 0, 0, 0, 0])
     states = torch.stack([before, after])[:, None, None].expand(2, COUNT, 1, -1)
     ones = torch.ones(1, COUNT)
-    steps = Paths({VECTOR: states}, torch.tensor(ACTION).expand(1, COUNT, -1), ones, ones, 0 * ones)
+    steps = Paths({VECTOR: states}, torch.tensor(ACTION).expand(1, COUNT, -1), ones, ones, 0 * ones, 0 * ones)
     examples = corrected(steps, POINTS, 72, np.random.default_rng(0))
     return (examples.states[VECTOR][:, 0] - before).numpy(), examples.actions.numpy()
 

@@ -47,16 +47,16 @@ def expectation(policy, state, noise, function):
     [
         {"variant": "automatic"},
         {"variant": "fixed", "horizon": 3, "entropy_in_target": False},
-        {"variant": "original"},
-        {"variant": "automatic", "critics": 5, "layer_norm": True, "entropy_in_target": False},
+        {"variant": "original", "horizon": 2},
+        {"variant": "automatic", "horizon": 4, "critics": 5, "layer_norm": True, "entropy_in_target": False},
     ],
     ids=["automatic", "n-step", "original", "ensemble"],
 )
 def test_sac(algo, continuous):
     sac, batches, examples = prepared("sac", continuous, **algo)
     settings, policy, target = sac.settings, sac.policy, copy.deepcopy(sac.target)
-    noises, found, chosen = watch(sac, "noise"), intercept_gradients(sac), []
-    sac.target.register_forward_pre_hook(lambda _, arguments: chosen.extend(arguments[2:]))
+    noises, found, chosen, update = watch(sac, "noise"), intercept_gradients(sac), [], sac.update_critics
+    sac._graphed_critic_update = lambda *arguments: chosen.append(arguments[2]) or update(*arguments)
     sac.update()
     everyone, alpha = range(settings.critics), sac.log_temperature.exp().item()
     members = chosen[0].tolist() if settings.critics > 2 else everyone
@@ -70,15 +70,20 @@ def test_sac(algo, continuous):
         return expectation(policy, state, noise, lambda a, log_pi: min(q(critics, members, state, a)) - bonus * log_pi)
 
     critic_terms, policy_terms, entropies = [], [], []
-    for path, critic_noise, policy_noise in zip(slow.transitions(*batches), *noises[0], strict=True):
-        first, last, combine = path[0], path[-1], mean if settings.critics > 2 else min
+    for path, policy_noise, *critic_noises in zip(slow.transitions(*batches), *noises[0], strict=True):
+        first, combine, original = path[0], mean if settings.critics > 2 else min, settings.variant == "original"
         term = 0
-        if settings.variant == "original":
-            following = target(inputs(last.successor))
-            term = (sac.value(inputs(first.state))[0] - soft_value(sac.critics, first.state, critic_noise).item()) ** 2
-        else:
-            following = soft_value(target, last.successor, critic_noise)
-        y = discounted([*(step.reward for step in path), 0 if last.terminated else following.item()], GAMMA)
+        if original:
+            wanted = soft_value(sac.critics, first.state, critic_noises[0]).item()
+            term = (sac.value(inputs(first.state))[0] - wanted) ** 2
+        # Retrace, from the path's end backwards.
+        correction = 0
+        for step, noise in reversed(list(zip(path, critic_noises, strict=False))):
+            following = target(inputs(step.successor)) if original else soft_value(target, step.successor, noise)
+            y = step.reward + GAMMA * (0 if step.terminated else following.item() + correction)
+            ratio = (pi(policy, step.state).log_prob(step.action) - step.acting_log_prob).exp().item()
+            guess = min(q(sac.critics if original else target, members, step.state, step.action)).item()
+            correction = min(1, ratio) * (y - guess)
         term += sum((guess - y) ** 2 for guess in q(sac.critics, everyone, first.state, first.action))
         critic_terms.append(term / 2)
 

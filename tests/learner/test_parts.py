@@ -8,11 +8,13 @@ from torch.testing import assert_close
 
 from mentee.core.distributions import Categorical, Gaussian, Squashed
 from mentee.core.moments import RunningMoments
+from mentee.core.rollout import Rollout, returns_to_go
 from mentee.core.settings import AlgorithmSettings
-from mentee.learner.losses import adapt_kl_weight, smallest_penalty, trajectory_kl, vtrace
+from mentee.core.spaces import VECTOR
+from mentee.learner.losses import adapt_kl_weight, less_group_baseline, smallest_penalty, trajectory_kl, vtrace
 from mentee.learner.optimisers import Adam, RMSProp, minimise
 from mentee.learner.rewards import RewardShaper
-from tests.learner.rig import random_rollout, vector_spaces
+from tests.learner.rig import build, random_rollout, vector_spaces
 
 
 def categorical():
@@ -129,4 +131,44 @@ def test_rewards_are_divided_by_the_deviation_of_the_running_return():
         for rewards, ended in zip(rollout.rewards, rollout.ended, strict=True):
             returns.append(0.9 * carried + rewards)
             carried = returns[-1] * ~ended
-    assert shaper(torch.tensor([1.0, -1e6])).tolist() == pytest.approx([1 / np.std(returns), -10], rel=1e-4)
+    assert shaper(torch.tensor(1.0)) == pytest.approx(1 / np.std(returns), rel=1e-4)
+
+
+def test_a_rare_reward_is_worth_the_same_to_the_agent_and_in_the_experts_return():
+    rewards = np.arange(400) == 399
+    game = Rollout.of_game({VECTOR: np.zeros((401, 3), "f")}, 1, np.zeros(400, int), rewards, rewards)
+    algorithm = build("ppo", vector_spaces(), expert=game, rewards="normalised")
+    algorithm.shape_rewards.observe(game)
+    last_step = algorithm.context.expert.examples_at(np.array([399]))
+    term = algorithm.expert_term(last_step, "reward", {}) / algorithm.expert_term(last_step, "simple", {})
+    assert [term.item(), algorithm.shape_rewards(torch.tensor(1.0)).item()] == pytest.approx([10, 10])
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e-6, 1, 1e30])
+def test_numbers_of_any_scale_are_standardised(scale):
+    policy = (algorithm := build("ppo", vector_spaces(), {"network.normalise": True})).policy
+    rollout = random_rollout(vector_spaces())
+    rollout.observations[VECTOR][..., 0] *= scale
+    algorithm.observe_states(rollout)
+    inputs = policy.normalise({VECTOR: torch.tensor(rollout.observations[VECTOR][:-1]).flatten(0, 1)})
+    assert_close(inputs[VECTOR].std(0, correction=0), torch.ones(3))
+
+
+@pytest.mark.parametrize("length", [1, 2, 7, 64, 100])
+def test_returns_are_each_episodes_discounted_sums(length):
+    rollout = random_rollout(vector_spaces(), length=length)
+    expected = np.zeros((length + 1, 3))
+    for t in reversed(range(length)):
+        expected[t] = rollout.rewards[t] + 0.9 * ~rollout.ended[t] * expected[t + 1]
+    np.testing.assert_allclose(returns_to_go(rollout.rewards, rollout.ended, 0.9), expected[:-1], atol=1e-6)
+
+
+def test_a_baseline_takes_away_what_a_steps_age_predicts_and_keeps_its_own_part():
+    rollout = random_rollout(vector_spaces(), length=200, width=20)
+    rollout.elapsed[:] = ages = np.arange(20) % 4
+    for t, ended in enumerate(rollout.ended):
+        assert rollout.episode_steps()[t].tolist() == ages.tolist()
+        ages = (ages + 1) * ~ended
+    groups, own = torch.tensor(rollout.episode_steps().ravel().clip(max=9)), torch.randn(4000)
+    cleaned = less_group_baseline(own + 5 * groups, groups)
+    assert (cleaned - cleaned.mean() - own).std() < 0.1

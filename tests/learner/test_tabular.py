@@ -4,15 +4,19 @@ Left leads to max(s - 1, 0) and right to s + 1. Right from 2 terminates, with th
 hidden layer make each network a table.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
 from mentee.core.rollout import Rollout
 from mentee.core.spaces import VECTOR
+from mentee.learner.algorithms.sac import SAC
 from tests.learner.rig import GAMMA, build, vector_spaces
 
 TEMPERATURE, UPDATES = 0.1, 900
+HORIZONS = sorted({table["algo.horizon"] for table in SAC.defaults.values() if "algo.horizon" in table})
 
 
 def optimum():
@@ -30,7 +34,8 @@ def random_game(rng):
         actions.append(rng.integers(2))
         states.append(states[-1] + 1 if actions[-1] else max(states[-1] - 1, 0))
     won = np.array(states[1:]) == 3
-    return Rollout.of_game({VECTOR: np.eye(4, 3, dtype="f")[states]}, 1, np.array(actions), won, won)
+    game = Rollout.of_game({VECTOR: np.eye(4, 3, dtype="f")[states]}, 1, np.array(actions), won, won)
+    return replace(game, log_probs=game.log_probs + np.log(0.5))
 
 
 def test_the_optimum():
@@ -43,8 +48,8 @@ def test_the_optimum():
         ("pcl", {"window": 3}),
         ("pcl:unified", {"window": 2}),
         ("trust-pcl", {"window": 3, "lag_rate": 0.3, "max_kl": 0.05}),
-        ("sac:fixed", {"target_rate": 0.3}),
-        ("sac:original", {"target_rate": 0.3}),
+        *(("sac:fixed", {"target_rate": 0.3, "horizon": horizon}) for horizon in HORIZONS),
+        *(("sac:original", {"target_rate": 0.3, "horizon": horizon}) for horizon in HORIZONS),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -213,6 +213,9 @@ class Cue(gymnasium.Env):
         return np.float32([self._cue * self._scale, self._steps])
 
 
+gymnasium.register("Cue-v0", Cue)
+
+
 class Aim(gymnasium.Env):
     """Each of 10 steps shows one of three cues c. The first action earns 1 − |a − 11 − 2c| / 6, and the second none."""
 

@@ -5,8 +5,11 @@ import pytest
 
 from mentee import MenteeError
 from tests.learning.envs import Recall
+from tests.learning.teachers import demonstrate
 
-RECALL, DOORS, DIALS = (f"tests.learning.envs:{name}" for name in ("Recall", "Doors", "Dials"))
+pytestmark = pytest.mark.slow
+
+RECALL, DOORS, DIALS, CUE = (f"tests.learning.envs:{name}" for name in ("Recall", "Doors", "Dials", "Cue-v0"))
 
 
 @pytest.mark.parametrize("algorithm", ["ppo", "impala", "acktr", "pcl", "trust-pcl"])
@@ -23,9 +26,7 @@ def test_memory_is_learnt_from_demonstrations_alone(score_after, tmp_path):
     last = time == Recall.LENGTH - 1
     observations = np.float32([(2 * signs - 1) * (time == 0), last]).T
     np.savez(file := tmp_path / "games.npz", observations=observations, actions=signs * last, terminations=last)
-    assert (
-        score_after(RECALL, "bc", 1, "network.memory=16", f"expert.demos={file}", "algo.rate=0.01", steps=10_000) > 0.85
-    )
+    assert score_after(RECALL, "bc", 1, "network.memory=16", f"expert.demos={file}", steps=10_000) > 0.85
 
 
 @pytest.mark.parametrize(
@@ -43,7 +44,7 @@ def test_masks_keep_to_the_open_doors(score_after, algorithm, through):
 
 
 def test_sac_keeps_to_the_open_doors(score_after):
-    assert score_after(DOORS, "sac", 0.85, "env.kwargs.through=observation", "algo.gamma=0") > 0.8
+    assert score_after(DOORS, "sac", 0.85, "env.kwargs.through=observation") > 0.8
 
 
 def test_without_masks_a_shut_door_is_tried(score_after):
@@ -51,22 +52,28 @@ def test_without_masks_a_shut_door_is_tried(score_after):
         score_after(DOORS, "ppo", 0.9, "env.masks=false")
 
 
-@pytest.mark.parametrize(
-    ("algorithm", "binary"), [("ppo", False), ("ppo", True), ("acktr", False), ("trpo", False), ("pcl", True)]
-)
+@pytest.mark.parametrize("binary", [False, True])
+@pytest.mark.parametrize("algorithm", ["reinforce", "a2c", "acktr", "trpo", "ppo", "impala", "pcl", "trust-pcl"])
 def test_each_part_of_an_action_is_learnt(score_after, algorithm, binary):
-    # A batch holds hundreds of these games. At its default temperature PCL settles early, on 0.8.
-    settings = ["stop.window=500", *["algo.temperature=0.05"] * (algorithm == "pcl")]
-    assert score_after(DIALS, algorithm, 0.96, f"env.kwargs.binary={binary}", *settings) > 0.9
+    # A batch holds hundreds of these games.
+    assert score_after(DIALS, algorithm, 0.96, f"env.kwargs.binary={binary}", "stop.window=500") > 0.9
 
 
-@pytest.mark.parametrize("algorithm", ["ppo", "acktr", "trpo"])
+@pytest.mark.parametrize("algorithm", ["ppo", "acktr", "trpo", "sac"])
 def test_an_encoder_of_the_users_own_learns(score_after, algorithm):
     assert score_after("CartPole-v1", algorithm, 140, "network.encoder=tests.encoders:Mixed") > 110
+
+
+def test_a_cue_of_a_millionth_is_learnt(score_after):
+    assert score_after(CUE, "ppo", 3.9, "env.kwargs.scale=1e-6", steps=20_000) > 3.7
+
+
+def test_a_cue_of_a_millionth_is_cloned(score_after, tmp_path):
+    demos = demonstrate(CUE, lambda observation: int(observation[0] > 0), 10, folder=tmp_path, scale=1e-6)
+    assert score_after(CUE, "bc", 4, "env.kwargs.scale=1e-6", f"expert.demos={demos}", steps=1) > 3.7
 
 
 @pytest.mark.parametrize("algorithm", ["ppo", "acktr"])
 def test_the_resnet_learns_from_pixels(score_after, algorithm):
     small = "network.encoder=impala", "network.channels=[4,4]", "env.size=[12,12]"
-    sooner = "env.count=8", "algo.steps=8", "algo.gamma=0.5"
-    assert score_after("tests.envs:Lamp-v0", algorithm, 4.7, *small, *sooner, steps=10_000) > 4.2
+    assert score_after("tests.envs:Lamp-v0", algorithm, 4.7, *small, steps=60_000) > 4.2

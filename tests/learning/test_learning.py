@@ -34,11 +34,13 @@ def test_it_learns_continuous_actions(score_after, algorithm):
 @pytest.mark.parametrize("algorithm", ["acktr", "ppo", "sac", "pcl", "pcl algo.variant=unified", "trust-pcl"])
 def test_it_learns_from_pixels(score_after, algorithm):
     """Guessing scores 2.5 of 5."""
-    # The defaults for images wait for more steps than this task needs.
-    sooner = ["env.count=8", "algo.steps=8", "algo.gamma=0.5"]
-    own = {"acktr": sooner, "ppo": sooner, "sac": ["algo.warm_up=200"]}.get(algorithm, [])
-    small = ["network.convolutions=[[8,6,6]]", "replay.capacity=10000", *own]
-    assert score_after("tests.envs:Lamp-v0", algorithm, 4.7, *small, steps=10_000) > 4.2
+    assert score_after("tests.envs:Lamp-v0", algorithm, 4.7, steps=60_000) > 4.2
+
+
+@pytest.mark.parametrize(("seed", "kwargs"), [*((seed, {}) for seed in range(5)), (0, {"shown": "number"})])
+def test_acktr_aims_at_a_cue_in_lopsided_bounds(score_after, seed, kwargs):
+    settings = {"seed": seed, "env.kwargs": kwargs}
+    assert score_after("tests.learning.envs:Aim", "acktr", 9.5, settings, steps=1_000_000) >= 9.3
 
 
 @pytest.mark.parametrize("algorithm", [*LEARNERS, "bc"])

@@ -188,3 +188,24 @@ def test_a_server_that_cannot_start_is_reported(tmp_path):
     program.chmod(0o700)
     with pytest.raises(MenteeError, match="did not start"):
         PrivateRedis(str(program))
+
+
+def test_a_server_that_has_gone_back_to_a_snapshot_is_noticed_by_readers_and_writers(server, stocked):
+    writer = Writer(stocked, EXPERIENCE)
+    writer.write(Chunk(b"", 1))
+    snapshot = {key: server.dump(key) for key in server.scan_iter()}
+    writer.write(Chunk(b"", 1))
+    for key, value in snapshot.items():
+        server.restore(key, 0, value, replace=True)
+    for use in (lambda: ends(stocked, EXPERIENCE, after=3), lambda: writer.write(Chunk(b"", 1))):
+        with pytest.raises(StoreLost, match="no longer has"):
+            use()
+
+
+def test_trimming_takes_no_command_that_redis_6_0_lacks(server, stocked):
+    stocked.create(EXPERIENCE, capacity=2)
+    with server.monitor() as monitor:
+        write(stocked, EXPERIENCE, [1] * 4)
+        server.echo("done")
+        commands = list(iter(lambda: monitor.next_command()["command"], "ECHO done"))
+    assert {command.split()[2] for command in commands if command.startswith("XTRIM")} == {"MAXLEN"}
