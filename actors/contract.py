@@ -4,6 +4,7 @@ An answer with one plain meaning is accepted. Any other is named in one sentence
 """
 
 import math
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -31,7 +32,8 @@ class Contract:
     """
 
     def __init__(self, env: gymnasium.Env[Any, Any], name: str, spaces: Spaces) -> None:
-        self._env, self._name, self._spaces = _with_clear_endings(env, name), name, spaces
+        self._name, self._spaces = name, spaces
+        self._env, self._endings = _with_clear_endings(env, name)
         self._unchecked = {"reset", "step", "last step"}
 
     def reset(self, **arguments: Any) -> tuple[Any, Arrays, Info]:
@@ -41,7 +43,7 @@ class Contract:
         except SystemExit as request:
             raise _exited(request) from request
         except TypeError as error:
-            if "reset() got an unexpected keyword argument" not in str(error):
+            if not re.search("unexpected keyword argument '(seed|options)'", str(error)):
                 raise
             raise BrokenContract(
                 f"{self._name}'s reset lacks an argument, {_OLD_API}: write reset(self, *, seed=None, options=None)."
@@ -60,8 +62,10 @@ class Contract:
             raise _exited(request) from request
         if type(info) is not dict and not isinstance(info, Mapping | None):
             raise BrokenContract(f"{self._name}'s step returned {_shown(info)} as its info, which should be a dict.")
-        flags = _flag(terminated, "terminated", self._name), _flag(truncated, "truncated", self._name)
-        return observation, self._reward(reward), *flags, info or {}
+        terminated, truncated = _flag(terminated, "terminated", self._name), _flag(truncated, "truncated", self._name)
+        # A wrapper outside the time limit may set both flags at a time-out too.
+        terminated = terminated and (not truncated or self._endings.terminated)
+        return observation, self._reward(reward), terminated, truncated, info or {}
 
     def encode(self, observation: Any, over: bool) -> Arrays:
         """What a step returned."""
@@ -103,6 +107,7 @@ class _ClearEndings(gymnasium.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: gymnasium.Env[Any, Any], name: str) -> None:
         super().__init__(env)
         self._name, self._steps, self._longest = name, 0, 0
+        self.terminated = False  # at the last step
 
     def reset(self, **arguments: Any) -> Any:
         self._steps = 0
@@ -115,16 +120,18 @@ class _ClearEndings(gymnasium.Wrapper[Any, Any, Any, Any]):
         if terminated or truncated:
             self._longest = max(self._longest, self._steps)
             terminated = terminated and not (truncated and self._steps == self._longest)
+        self.terminated = terminated
         return observation, reward, terminated, truncated, info
 
 
-def _with_clear_endings(env: gymnasium.Env[Any, Any], name: str) -> gymnasium.Env[Any, Any]:
+def _with_clear_endings(env: gymnasium.Env[Any, Any], name: str) -> tuple[gymnasium.Env[Any, Any], _ClearEndings]:
     """Beneath any TimeLimit, which adds its flag to a real ending at the last step."""
     limits = [layer for layer in layers_of(env) if isinstance(layer, TimeLimit)]
     if not limits:
-        return _ClearEndings(env, name)
-    limits[-1].env = _ClearEndings(limits[-1].env, name)
-    return env
+        endings = _ClearEndings(env, name)
+        return endings, endings
+    limits[-1].env = endings = _ClearEndings(limits[-1].env, name)
+    return env, endings
 
 
 def layers_of(env: gymnasium.Env[Any, Any]) -> list[gymnasium.Env[Any, Any]]:

@@ -18,7 +18,7 @@ from mentee.actors.watchdog import watchdog_for_this_thread
 from mentee.core.action_log import LoggedGame
 from mentee.core.errors import MenteeError
 from mentee.core.policy import Policy
-from mentee.core.seeds import Purpose, derive_seed, keeping_global_generators
+from mentee.core.seeds import Purpose, derive_seed, global_generators_state, keeping_global_generators
 from mentee.core.settings import Config
 
 
@@ -103,6 +103,7 @@ def _play(
         states = spaces.empty_observations(len(emulators), spaces.stack)
         games: dict[int, Game] = {}
         rngs: dict[int, np.random.Generator] = {}
+        after_reset: list[object] = []
 
         def deal(row: int) -> None:
             games.pop(row, None)
@@ -111,6 +112,7 @@ def _play(
                 games[row] = played[number] = Game(seed)
                 rngs[row] = np.random.default_rng([seed, number])
                 show_frame(states, row, timed(emulators[row].reset, seed), first=True)
+                after_reset[:] = [global_generators_state()]
                 if watch:
                     watch(emulators[row])
 
@@ -133,5 +135,9 @@ def _play(
                 show_frame(states, row, step.observation, first=step.life_lost)
                 if step.terminated or step.truncated or game.steps == config.eval.max_steps:
                     game.cut = not (step.terminated or step.truncated)
+                    if width > 1 and after_reset != [global_generators_state()]:
+                        # Its steps draw from generators that all emulators share, so its games must take turns.
+                        stack.close()
+                        return _play(policy, config, wanted, 1, greedy, purpose, watch)
                     deal(row)
     return played

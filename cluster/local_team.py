@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -107,7 +108,9 @@ class _LocalTeam(MendingTeam):
         self._count_loss(STORE, loss)
 
     def _open_store(self, unsaved: list[Chunk]) -> ChunkStore:
-        store = self._service.open(self._plan.config.replay.url, self._fits) or self._service
+        store = (
+            self._service.open(self._plan.config.replay.url, self._fits, str(Path(self._plan.folder))) or self._service
+        )
         self._plan.stock(store, unsaved)
         return store
 

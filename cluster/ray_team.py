@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from itertools import count
+from pathlib import Path
 from time import monotonic
 from typing import Any
 
@@ -114,6 +115,9 @@ class RayTeam(MendingTeam):
         return [worker for worker in self._workers() if worker.whereabouts()]
 
     def _train(self, seconds: float) -> Report:
+        # Beside a Redis of the user's own, no call to the replay actor would show that.
+        if any(member.killed for member in self._members.values()):
+            raise Lost("it stopped answering")
         return fetch(self._learner.advance.remote(seconds))
 
     def _exchange(self) -> None:
@@ -183,7 +187,9 @@ class RayTeam(MendingTeam):
     def _open_store(self) -> None:
         plan, service = self._plan, self._members[STORE]
         host = None if self._private or not (place := service.whereabouts()) else place.host
-        store = fetch(service.handle.open.remote(plan.config.replay.url, self._fits, host))
+        store = fetch(
+            service.handle.open.remote(plan.config.replay.url, self._fits, str(Path(plan.folder).absolute()), host)
+        )
         if store is None and self._state == "starting":
             plan.announce(EMBEDDED_NOTICE if self._fits else TOO_LARGE_NOTICE)
         store = store or RemoteStore(service.handle)

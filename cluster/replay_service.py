@@ -1,6 +1,7 @@
 """What runs in the replay actor: it owns the run's store, whichever kind that is. It starts without PyTorch."""
 
 from contextlib import suppress
+from pathlib import Path
 
 from mentee.cluster import logbook
 from mentee.core.errors import MenteeError
@@ -22,12 +23,14 @@ class ReplayService(EmbeddedStore):
     def __repr__(self) -> str:
         return "replay"
 
-    def open(self, url: str | None, fits: bool, host: str | None = None) -> ChunkStore | None:
+    def open(self, url: str | None, fits: bool, folder: str, host: str | None = None) -> ChunkStore | None:
         """The user's Redis, or else a private one on `host` (by default a Unix socket) if the data `fits`, or none.
 
-        Each call gives a new store, which no writer to an earlier one can reach.
+        Each call gives a new store, which no writer to an earlier one can reach. `folder` is the run's.
         """
         self.close()
+        # The temporary folder may be small, or in memory. It serves only on a node that lacks the run's.
+        self.folder = Path(folder) if Path(folder).is_dir() else None
         if url is not None:
             from mentee.replay.redis_store import RedisStore
 

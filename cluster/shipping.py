@@ -44,10 +44,10 @@ def stage(configs: Iterable[Config], folder: Path) -> list[Path]:
             f"The environment's files are over the upload limit of {_LARGEST_UPLOAD_BYTES / 1e6:.0f} MB; the largest "
             f"is {largest}. Move it out of the package, or install the package on every node."
         )
-    for name, file in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(file, folder / name)
-    return [folder / top for top in dict.fromkeys(name.parts[0] for name in files)]
+    for place, file in files.items():
+        (folder / place).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, folder / place)
+    return [folder / top for top in dict.fromkeys(place.parts[0] for place in files)]
 
 
 def users_files(config: Config) -> dict[Path, Path]:

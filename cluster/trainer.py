@@ -149,11 +149,12 @@ class Trainer:
             self._expert.rotate()
 
     def close(self) -> None:
-        """Its threads end, and its memory is free at once, although it and the learner refer to each other."""
+        """Its threads end, and its memory is free at once, although its parts refer to each other."""
         if self._server:
             self._server.close()
         self._learner.algorithm.close()
-        vars(self).clear()
+        for holder in (self._learner.algorithm, self):
+            vars(holder).clear()
 
 
 def _configure_torch(threads: int, seed: int) -> None:

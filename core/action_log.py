@@ -105,11 +105,11 @@ class LoggedGame(_Annotatable):
         return self.score
 
     def has_score(self, replayed: float) -> bool:
-        """As far as its own shows. That may have been rounded, to a whole number too if it has two digits."""
+        """As far as its own shows, which may have been rounded. A score of 0 counts as having one decimal."""
         if self.score is None:
             return True
-        digits = -int(Decimal(repr(self.score)).normalize().as_tuple().exponent)
-        rounding = 0.5 * 10 ** -max(digits, 0) if digits > 0 or abs(self.score) >= 10 else 0
+        decimals = -int(Decimal(repr(self.score)).normalize().as_tuple().exponent) if self.score else 1
+        rounding = 0.5 * 10 ** -max(decimals, 0)
         return math.isclose(replayed, self.score, rel_tol=1e-4, abs_tol=1e-4 + rounding)
 
     def taught_actions(self) -> list[Any]:

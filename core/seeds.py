@@ -1,5 +1,6 @@
 """Every random stream of a run, derived from its one seed."""
 
+import pickle
 import random
 import sys
 from collections.abc import Iterator
@@ -32,6 +33,13 @@ def seed_global_generators(seed: int) -> None:
     np.random.seed(seed % 2**32)
     if torch := sys.modules.get("torch"):
         torch.default_generator.manual_seed(seed % 2**32)
+
+
+def global_generators_state() -> tuple[object, ...]:
+    """It differs once any of them has been drawn from."""
+    import torch
+
+    return random.getstate(), pickle.dumps(np.random.get_state()), torch.get_rng_state().numpy().tobytes()
 
 
 @contextmanager

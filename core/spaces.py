@@ -83,15 +83,14 @@ class Image(Section):
     def __str__(self) -> str:
         return f"an image of shape {self.shape}"
 
-    def misfit(self, value: np.ndarray) -> str | None:
+    def misfit(self, value: np.ndarray, is_trusted: bool = False) -> str | None:
+        """An environment that has shown its scale `is_trusted` to fade to black."""
         if self.native_shape and sides(value.shape) != sides(self.native_shape):
             return f"has shape {value.shape}, where its space has {self.native_shape}"
-        if self.white:
-            fits = value.min() >= -_SLACK * self.white and value.max() <= (1 + _SLACK) * self.white
-        else:
-            # Fractions of a level come from resizing. An image of nothing but fractions is on another scale.
-            fits = value.min() >= 0 and value.max() <= 255 and (value.max() > 1 or not (value % 1).any())
-        if fits:
+        white, slack = (self.white, _SLACK * self.white) if self.white else (255, 0)
+        # Floats that all lie within the first level are on another scale, and would be black.
+        too_dark = white > 1 and value.dtype.kind == "f" and 0 < value.max() <= 1 and not (self.white and is_trusted)
+        if -slack <= value.min() and value.max() <= white + slack and not too_dark:
             return None
         space = f"floats from 0 to {self.white:g}" if self.white else "whole numbers from 0 to 255"
         return f"has {value.dtype} pixels from {value.min():g} to {value.max():g}, where its space has {space}"
@@ -103,7 +102,7 @@ class Image(Section):
         image: np.ndarray = np.asarray(value)
         is_usual = image.dtype == np.uint8 and not self.white and self.native_shape in (None, image.shape)
         if not is_usual:
-            if self.misfit(image):
+            if self.misfit(image, is_trusted=True):
                 raise ValueError(value)
             image = image.reshape(self.native_shape or image.shape)
         if self.white:

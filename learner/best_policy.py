@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from mentee.core.messages import Episode
+from mentee.core.messages import Episode, mean_of_known
 from mentee.core.spaces import Arrays
+from mentee.learner.progress import Progress
 
 _FEWEST_EPISODES = 20
 
@@ -28,7 +29,7 @@ class BestPolicy:
         """The policy that was given a batch to play, and the episodes that ended in that."""
         trial = self._on_trial = self._on_trial or acting
         self._scores += [game.score for game in episodes if game.steps - game.length * self._slots >= trial.steps]
-        if len(self._scores) >= max(_FEWEST_EPISODES, 2 * self._slots):
+        if len(self._scores) >= _episodes_per_trial(self._slots):
             score = sum(self._scores) / len(self._scores)
             if self._best is None or self._best.score is None or score >= self._best.score:
                 self._best = trial._replace(score=score)
@@ -38,3 +39,12 @@ class BestPolicy:
         """The best since the last call."""
         best, self._best = self._best, None
         return best
+
+
+def newest_score(progress: Progress, slots: int) -> float | None:
+    """The newest policy has had no trial, so the episodes that led to it stand in for one."""
+    return mean_of_known(progress.recent_scores[-_episodes_per_trial(slots) :])
+
+
+def _episodes_per_trial(slots: int) -> int:
+    return max(_FEWEST_EPISODES, 2 * slots)

@@ -36,7 +36,7 @@ class Manifest(BaseModel):
     blueprint: Blueprint
     progress: Progress
     replay_ends: list[int] = []  # for each replay file, where its last chunk ends in the stream
-    score: float | None = None  # of the best policy
+    score: float | None = None  # by which its policy competes to be the best
     demonstrations: dict[str, str] = {}  # the name of each file that is learnt from, by its digest
 
 
@@ -104,7 +104,14 @@ class CheckpointFolder:
     def load(self, prefix: str | None = "", best: bool = False) -> Checkpoint:
         """With the arrays whose names begin with `prefix`, which is taken off."""
         if best and (self.path / _BEST).exists():
-            return _checkpoint(self.path / _BEST, prefix)
+            kept = _checkpoint(self.path / _BEST, prefix)
+            # A run that is still improving has its best policy in its latest checkpoint.
+            with suppress(Damaged):
+                latest = _checkpoint(self.path / _LATEST, prefix)
+                record = kept.manifest.score
+                if (score := latest.manifest.score) is not None and (record is None or score >= record):
+                    return latest
+            return kept
         if best or not self.exists():
             wanted = _BEST if best else _LATEST
             raise MenteeError(f"There is no checkpoint {self.path / wanted}. Train or resume the run first.")

@@ -134,7 +134,9 @@ def _folder(run: Run) -> Path:
         )
     folder = users_path(run).resolve()
     if not (folder / "config.yaml").exists() and not (folder.is_dir() and _is_live(folder)):
-        raise MenteeError(f"{run} is not a run's folder on this machine. To find a run by name, give --address.")
+        raise MenteeError(
+            f"{run} is not a run's folder here: it has no config.yaml. To find a run by name, give --address."
+        )
     return folder
 
 

@@ -19,10 +19,10 @@ from mentee.config import as_saved, as_stored
 from mentee.core.errors import MenteeError, notify
 from mentee.core.files import last_row, parse_row, users_path, write_atomically
 from mentee.core.settings import Config
-from mentee.learner.best_policy import Candidate
+from mentee.learner.best_policy import Candidate, newest_score
 from mentee.learner.checkpoint import CheckpointFolder, Manifest
 from mentee.ownership import DRIVER_FILE, OpenFolder, Pulse
-from mentee.recipes import DEMONSTRATIONS, Recipe, Tree, as_yaml, read_file
+from mentee.recipes import DEMONSTRATIONS, Recipe, Tree, as_yaml, merge, read_file
 from mentee.replay.files import find_files
 
 FORMAT_VERSION = 1
@@ -140,10 +140,11 @@ class RunFolder:
         try:
             if not tree.keys() >= {"format_version", "env", "algo", "network", "stop", "eval"}:
                 raise MenteeError("Some of its groups of settings are missing.")
-            as_saved(tree)
+            config = as_saved(tree)
         except MenteeError as error:
             raise MenteeError(f"{self.config} is damaged, or has a mistake. {error}") from None
-        return tree
+        # A setting that is newer than the run takes its plain default, which leaves the run learning as it did.
+        return merge({"algo": as_stored(config)["algo"]}, tree)
 
     def fetch_demonstrations(self) -> None:
         if self._mirror:
@@ -158,12 +159,13 @@ class RunFolder:
         write_atomically(self.config, as_yaml(tree))
 
     def write_checkpoint(self, plan: Plan, snapshot: Snapshot) -> None:
-        manifest = Manifest(blueprint=plan.blueprint, progress=snapshot.progress, demonstrations=plan.files)
+        # Evaluations judge better than training episodes. Until either has, the newest policy counts as the best.
+        progress, by_training = snapshot.progress, not plan.config.eval.every
+        score = newest_score(progress, plan.config.env.count) if by_training else None
+        manifest = Manifest(blueprint=plan.blueprint, progress=progress, score=score, demonstrations=plan.files)
         with self._changing(plan):
             self.checkpoints.save(manifest, snapshot.state, snapshot.new_chunks, plan.config.replay.capacity)
-            # Evaluations judge better than training episodes. Until either has, the newest policy counts as the best.
-            by_training = None if plan.config.eval.every else snapshot.best
-            self.checkpoints.offer_best(plan.blueprint, by_training or snapshot.policy)
+            self.checkpoints.offer_best(plan.blueprint, (by_training and snapshot.best) or snapshot.policy)
 
     def offer_best(self, plan: Plan, candidate: Candidate) -> bool:
         with self._changing(plan):

@@ -32,6 +32,8 @@ def open_trained(run: str | os.PathLike[str], overrides: Iterable[Override], bes
     config, wanted, _ = resolve(folder.read_whole_config(), read_overrides(overrides))
     trained = _with_policy(folder, config, best)
     check_spaces(wanted.spaces, trained.spaces, config.env.id)
+    if wanted.spaces.masked != trained.spaces.masked:
+        raise MenteeError(f"That policy was trained with env.masks={str(trained.spaces.masked).lower()}. Keep that.")
     return trained
 
 

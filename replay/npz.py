@@ -1,6 +1,7 @@
 """Plain demonstration files: NumPy archives, under the names that any of the usual libraries give their arrays."""
 
 import io
+import json
 import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -12,7 +13,7 @@ from mentee.core.action_log import LoggedGame
 from mentee.core.errors import MenteeError
 from mentee.core.settings import EnvSettings
 from mentee.replay.columns import Column, reading_an_archive
-from mentee.replay.recordings import Episode, Recording
+from mentee.replay.recordings import Declaration, Episode, Recording
 from mentee.replay.structure import Structure, Table, checked
 
 FORMAT_VERSION = 1
@@ -30,12 +31,16 @@ _NAMES = {
     "episode_starts": ("episode_start", "is_first"),
     "episode_ids": ("episode_id", "episode_index"),
     "episode_lengths": ("lengths", "traj_lengths"),
-    "episode_ends": ("indices", "is_last"),
+    "episode_ends": (),
+    "indices": (),
+    "is_last": (),
+    "discount": (),
     "valid": (),
     "initial_state": (),
     "reset_options": (),
     "format_version": (),
     "env": (),
+    "declaration": (),
 }
 _ORIGINS = ("initial_state/", "reset_options/")
 
@@ -46,10 +51,13 @@ def read_npz(path: Path) -> Recording:
         if not np.array_equal(table.pop("format_version", FORMAT_VERSION), FORMAT_VERSION):
             raise MenteeError(f"its format_version is not {FORMAT_VERSION}, so it comes from a newer Mentee")
         env = EnvSettings.model_validate_json(str(np.asarray(table.pop("env")))) if "env" in table else None
-        return Recording(env, _tables(path), _games(table))
+        with reading_an_archive():
+            declared = json.loads(str(np.asarray(table.pop("declaration")))) if "declaration" in table else None
+        return Recording(env, _tables(path), _games(table), declared and Declaration(declared[0], None, declared[1]))
 
 
-def npz_bytes(episodes: Iterable[Episode], env: EnvSettings | None) -> bytes:
+def npz_bytes(episodes: Iterable[Episode], env: EnvSettings | None, declared: Declaration | None = None) -> bytes:
+    """The `declared` actions are in words."""
     episodes = list(episodes)
     arrays = {"format_version": np.array(FORMAT_VERSION)}
     for name in episodes[0]:
@@ -60,13 +68,15 @@ def npz_bytes(episodes: Iterable[Episode], env: EnvSettings | None) -> bytes:
         arrays[name] = np.concatenate(parts)
     if env:
         arrays["env"] = np.array(env.model_dump_json())
+    if declared:
+        arrays["declaration"] = np.array(json.dumps([declared.spec, declared.actions]))
     np.savez_compressed(archive := io.BytesIO(), allow_pickle=False, **arrays)
     return archive.getvalue()
 
 
 def _tables(path: Path) -> Iterator[Table]:
     with _open(path) as archive:
-        notes = ("format_version", "env", *_ORIGINS)
+        notes = ("format_version", "env", "declaration", *_ORIGINS)
         yield {name: column for name, column in _columns(archive).items() if not name.startswith(notes)}
 
 

@@ -18,7 +18,7 @@ from mentee.replay.structure import Structure, Table
 # `observations/key`. All are on the environment's own scale.
 Episode = Arrays
 
-_ATARI_SCREEN = (210, 160)
+ATARI_SCREEN = (210, 160)
 # On the policy's scale. An action is on another scale altogether if most of its values are this far out of bounds.
 _ROUNDING, _FAR = 1e-3, 0.5
 
@@ -27,8 +27,8 @@ class Declaration(NamedTuple):
     """What another library's file says of the environment that it was recorded in."""
 
     spec: dict[str, Any]  # Gymnasium's, as JSON. It is empty if there is none
-    observations: Any  # Gymnasium's spaces
-    actions: Any
+    observations: Any  # Gymnasium's space, if it is known
+    actions: Any  # Gymnasium's space, or Mentee's words for it
 
 
 class Piece(NamedTuple):
@@ -162,7 +162,7 @@ def _images(array: np.ndarray, image: Image, stack: int) -> np.ndarray:
     else:
         array, image = array.astype(np.uint8, copy=False), image.model_copy(update={"white": None})
     # Only Mentee's own emulators have no native shape.
-    for native in [image.native_shape] if image.native_shape else [_ATARI_SCREEN, (*_ATARI_SCREEN, 3)]:
+    for native in [image.native_shape] if image.native_shape else [ATARI_SCREEN, (*ATARI_SCREEN, 3)]:
         if (screens := _as_shape(array, native)) is not None:
             return np.stack(list(map(image.encode, screens)))
     if channels == 1 and shape == (stack, height, width):

@@ -4,6 +4,7 @@ import uuid
 from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Protocol
 
 from mentee.core.errors import MenteeError
@@ -73,13 +74,14 @@ class _Stream:
 
 
 class EmbeddedStore:
-    """A stream without a capacity lies on disk."""
+    """A stream without a capacity lies on disk, in `folder` or else in the temporary one."""
 
     def __init__(self) -> None:
+        self.folder: Path | None = None
         self._streams: dict[str, _Stream] = {}
 
     def create(self, stream: str, capacity: int = 0, position: int = 0) -> None:
-        self._streams[stream] = _Stream(capacity, position, [] if capacity else Spool())
+        self._streams[stream] = _Stream(capacity, position, [] if capacity else Spool(self.folder))
 
     def append(self, stream: str, chunks: list[Chunk], writer: str, sequence: int) -> None:
         held = self._find(stream)

@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from mentee.core.errors import MenteeError
+from mentee.core.errors import MenteeError, notify
 from mentee.core.spaces import Arrays, Spaces
 
 Table = dict[str, Any]  # of arrays, or of what is indexed as they are
 
 FLAGS = ("terminations", "truncations", "dones")
-BOUNDARIES = ("episode_starts", "episode_ids", "episode_lengths", "episode_ends", "valid")
+BOUNDARIES = ("episode_starts", "episode_ids", "episode_lengths", "episode_ends", "indices", "is_last", "valid")
 MOST_STEPS = 20_000_000
 
 _MOST_ENVIRONMENTS = 4096  # whose rows may come in turn
@@ -47,6 +47,7 @@ class Structure:
         self._width = self._flatten_batches(spaces)
         self._rows = np.arange(len(self._table["actions"]))
         self._links = self._compare_successors()
+        self._state_offset = self._mark_dummy_rows()
         self._put_in_order()
         self._find_endings()
         if not exact:
@@ -118,8 +119,9 @@ class Structure:
             return False
         if any(shape[:2] not in (actions[:2], (actions[0], actions[1] + 1)) for shape in shapes):
             return False
-        if scalars := [self._table[name].shape for name in ("rewards", *FLAGS) if name in self._table]:
-            return any(shape[:2] == actions[:2] for shape in scalars)
+        scalars = [self._table[name].shape[:2] for name in ("rewards", *FLAGS) if name in self._table]
+        if actions[:2] in scalars or "rewards" in self._table:
+            return actions[:2] in scalars
         if spaces:
             return math.prod(actions[1:]) not in (spaces.actions.empty(1).size, spaces.actions.width)
         return len(actions) > 2 or any(len(shape) == 3 for shape in shapes)
@@ -135,6 +137,29 @@ class Structure:
             return None
         return _digests([table[name] for name in names]), _digests([table[f"next_{name}"] for name in names])
 
+    def _mark_dummy_rows(self) -> int | None:
+        """Some files have a row for each observation, so one action in each episode is a dummy.
+
+        RLDS has it beside the final observation. Dreamer and DrQ have zeros beside the first, and every other action
+        beside the observation that it led to. For such files, this gives how many rows earlier a step's observation is.
+        """
+        table, rows = self._table, self._rows
+        is_one_each = self.names and not self._width and not self._links and len(table[self.names[0]]) == len(rows)
+        if not is_one_each or not table.keys() & {"is_last", "discount"}:
+            return None
+        last = self._flag("is_last") | (rows == rows[-1])
+        first, actions = np.roll(last, 1), table["actions"]
+        if len(actions.shape) > 1 and not actions[rows[first]].any() and actions[rows[last]].any():
+            if "discount" in table:
+                table.setdefault("terminations", self._per_step("discount") == 0)
+            table["valid"] = ~first
+            return 1
+        if "is_last" not in table:
+            return None
+        table |= {name: np.roll(self._flag(name), -1) for name in FLAGS if name in table}
+        table["valid"] = ~last
+        return 0
+
     def _put_in_order(self) -> None:
         """Rows of several environments may come in turn, and batches may be padded."""
         lanes = self._environments()
@@ -142,17 +167,17 @@ class Structure:
             self._rows = self._rows[self._flag("valid")]
         if lanes > 1:
             self._width, self._rows = None, self._rows[np.argsort(self._rows % lanes, kind="stable")]
+        elif "episode_ids" in self._table and np.mean(np.diff(ids := self._per_step("episode_ids")) != 0) > 0.5:
+            self._width, self._rows = None, self._rows[np.argsort(ids, kind="stable")]
         elif self._width and "valid" not in self._table:
             self._rows = self._rows[self._unpadded().ravel()]
-        elif "episode_ids" in self._table and np.mean(np.diff(ids := self._per_step("episode_ids")) != 0) > 0.5:
-            self._rows = self._rows[np.argsort(ids, kind="stable")]
         if not len(self._rows):
             raise MenteeError("none of its steps is valid")
 
     def _environments(self) -> int:
         """The distance at which rows most often go on from one another."""
         if self._links is None:
-            return 1
+            return self._environments_in_step()
         states, successors = self._links
         going_on = ~self._any_flag()[:_ROWS_COMPARED]
         count = len(going_on)
@@ -163,6 +188,23 @@ class Structure:
 
         best = max(range(1, min(_MOST_ENVIRONMENTS, len(states) // 2) + 1), key=matches, default=1)
         return best if matches(best) > going_on[: len(states) - best].sum() / 2 else 1
+
+    def _environments_in_step(self) -> int:
+        """Without successors. Environments whose episodes all end together leave their marks in blocks of rows."""
+        has_starts = "episode_starts" in self._table and _size(self._table["episode_starts"]) == len(self._rows)
+        marks = self._flag("episode_starts") if has_starts else self._any_flag()
+        # In a flat table of short episodes, those of one step could make such blocks by chance.
+        if not 0 < marks.mean() <= (0.5 if self._width else 0.1) or "valid" in self._table or self._has_finals():
+            return 1
+        lanes = self._width or int(np.gcd.reduce(np.flatnonzero(np.diff(marks, prepend=False, append=False))))
+        if len(marks) % lanes:
+            return 1
+        blocks = marks.reshape(-1, lanes)
+        return lanes if (blocks.all(1) == blocks.any(1)).all() else 1
+
+    def _has_finals(self) -> bool:
+        table = self._table
+        return any(f"final_{name}" in table or len(table[name]) > len(table["actions"]) for name in self.names)
 
     def _unpadded(self) -> np.ndarray:
         """[episodes, steps]: which entries of a batch were played."""
@@ -191,6 +233,7 @@ class Structure:
         terminated, truncated, done = (self._flag(name, boundaries) for name in FLAGS)
         self.terminated = terminated if "terminations" in self._table else done & ~truncated
         self._both_flags = self.terminated & truncated
+        self._has_plain_truncations = bool((truncated & ~self.terminated).any())
         self.scored = self.ended = boundaries | terminated | truncated | done
         if self._links is not None:
             states, successors = self._links
@@ -202,6 +245,8 @@ class Structure:
         """The last step of each episode, as far as marks other than flags show it."""
         table, steps = self._table, len(self._rows)
         last = np.append(np.diff(self._rows) < 0, True)
+        if self._state_offset is not None:
+            last[:-1] |= np.diff(self._rows) > 1
         if self._width:
             last[:-1] |= np.diff(self._rows // self._width) != 0
         if "episode_starts" in table and _size(table["episode_starts"]) == len(table["actions"]):
@@ -213,7 +258,12 @@ class Structure:
         if "episode_ends" in table and _size(table["episode_ends"]) == len(table["actions"]):
             last |= self._per_step("episode_ends") != 0
         elif "episode_ends" in table:
-            last[_positions("episode_ends", np.ravel(table["episode_ends"]), steps) - 1] = True
+            ends = _positions("episode_ends", np.ravel(table["episode_ends"]), steps)
+            last[ends if steps - 1 in ends[-1:] else ends - 1] = True
+        # Under so common a name, an array with an entry for each step is something else.
+        if "indices" in table and _size(table["indices"]) < steps:
+            last[_positions("indices", np.ravel(table["indices"]), steps) - 1] = True
+        last |= self._flag("is_last")
         if "episode_lengths" in table:
             lengths = np.ravel(table["episode_lengths"]).astype(np.int64)
             if lengths.sum() != steps or lengths.min() < 1:
@@ -227,13 +277,15 @@ class Structure:
             self.ended[cuts] = True
         ends = np.flatnonzero(self.ended)
         lengths = np.diff(ends, prepend=-1)
-        # Gymnasium's time limit adds its flag to a real ending at the last step. Elsewhere both mark a time-out.
-        at_limit = lengths == self._limit
-        timed_out = np.where(self._both_flags[ends], ~at_limit & (lengths == lengths.max()), at_limit)
-        self.terminated[ends[timed_out]] = False
+        at_limit, both = lengths == self._limit, self._both_flags[ends]
+        # Gymnasium's time limit adds its flag to a real ending at the last step.
+        is_real = both & self._has_plain_truncations
+        self.terminated[ends[(at_limit | (both & (lengths == lengths.max()))) & ~is_real]] = False
+        if self._limit and lengths.max() > self._limit:
+            notify(f"A file has an episode of {lengths.max():,} steps, past the time limit of {self._limit:,}.")
 
     def _may_hide_time_outs(self) -> bool:
-        marked = self._width or self._links or self._table.keys() & {"truncations", "dones", *BOUNDARIES}
+        marked = self._width or self._links or self._table.keys() & BOUNDARIES or self._has_plain_truncations
         return bool(self.names) and not marked and len(self._table[self.names[0]]) <= len(self._rows) + 1
 
     def _hidden_time_outs(self, limit: int) -> np.ndarray:
@@ -247,7 +299,7 @@ class Structure:
         return cuts[:0]
 
     def _jumps(self, step: int) -> bool:
-        rows = np.arange(step - _NEARBY, step + _NEARBY + 2).clip(0, len(self._rows) - 1)
+        rows = self._rows[np.arange(step - _NEARBY, step + _NEARBY + 2).clip(0, len(self._rows) - 1)]
         parts = [self._table[name][rows].reshape(len(rows), -1) for name in self.names]
         changes = np.abs(np.diff(np.hstack(parts).astype(np.float64), axis=0))
         return bool((changes[_NEARBY] > _JUMP * np.delete(changes, _NEARBY, axis=0).max(0)).any())
@@ -262,7 +314,10 @@ class Structure:
         if len(counts) > 1 or not counts <= {steps, steps + 1, with_finals}:
             raise MenteeError(f"it has {' and '.join(map(str, sorted(counts)))} observations for {steps} actions")
         self._states, self._final_prefix, (count,) = rows, "", counts
-        if count == with_finals:
+        if self._state_offset is not None:
+            self._states = rows - self._state_offset
+            self._final_rows = self._states[lasts] + 1
+        elif count == with_finals:
             self._states = rows + (rows // self._width if self._width else self.ended.cumsum() - self.ended)
             self._final_rows = self._states[lasts] + 1
         elif all(f"next_{name}" in table for name in self.names):

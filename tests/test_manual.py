@@ -48,6 +48,7 @@ def in_own_folder(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
 
 
+@pytest.mark.slow
 def test_the_tutorial_works_as_it_is_written():
     environment, output = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}, ""
     for _, text in blocks(ROOT / "docs" / "tutorial.md"):
@@ -65,6 +66,7 @@ def test_the_tutorial_works_as_it_is_written():
     [page for page in PAGES if page.stem not in ("tutorial", "README") and blocks(page)],
     ids=lambda page: page.stem,
 )
+@pytest.mark.slow
 def test_a_pages_examples_run(page, monkeypatch, request):
     """Each run is cut to one batch, in this process."""
     run = mentee.training._run

@@ -40,6 +40,7 @@ def test_a_run_trains_on_with_its_own_network_and_replay(run):
     assert list(checkpoints.replay_chunks())[: len(replay)] == replay
     config = RunFolder(run).read_config()
     assert config["network"]["centre"] == (run.parts[-2:] == ("0.2.0", "lamp-ppo"))
+    assert not config["algo"].get("time_baseline")
     assert (config["expert"]["release"], config["expert"]["cloning"]) == (False, 0)
 
 

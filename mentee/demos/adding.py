@@ -12,6 +12,7 @@ from mentee.core.files import users_path, write_atomically
 from mentee.core.settings import EnvSettings, ReplaySettings
 from mentee.core.spaces import Spaces
 from mentee.demos.loading import Demonstrations
+from mentee.demos.provenance import in_words
 from mentee.demos.reading import read
 from mentee.replay.files import blaming, find_files
 from mentee.replay.npz import npz_bytes
@@ -65,4 +66,8 @@ def _portable(
 
 def _as_npz(file: Path, recording: Recording, spaces: Spaces | None) -> bytes:
     # As it is, since only the run's own environment shows what some of its marks mean.
-    return file.read_bytes() if file.is_file() else npz_bytes(recording.episodes(spaces), recording.env)
+    if file.is_file():
+        return file.read_bytes()
+    return npz_bytes(
+        recording.episodes(spaces), recording.env, recording.declaration and in_words(recording.declaration)
+    )

@@ -22,7 +22,7 @@ class Inbox:
         self, loaded: Demonstrations, folder: RunFolder, seen: list[Path], warn: Callable[[str], None]
     ) -> None:
         self._loaded = loaded
-        self._folder, self._seen, self._warn = folder, set(seen), warn
+        self._folder, self._seen, self._warn = folder, {file.name for file in seen}, warn
         self._thread, self._asked_at = ThreadPoolExecutor(1, "inbox"), monotonic()
         self._reading: Future[Demonstrations] | None = None
 
@@ -39,8 +39,8 @@ class Inbox:
 
     def _read(self) -> Demonstrations:
         new = self._loaded.for_additions()
-        files = [file for file in self._folder.added_files() if file not in self._seen]
-        self._seen.update(files)
+        files = [file for file in self._folder.added_files() if file.name not in self._seen]
+        self._seen.update(file.name for file in files)
         readings = [partial(new.add_file, file) for file in files]
         for reading in [*readings, *(partial(new.add_new_files_of, name) for name in new.set_sizes)]:
             try:

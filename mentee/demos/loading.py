@@ -4,7 +4,7 @@ import math
 import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,7 +26,7 @@ from mentee.demos.reading import read
 from mentee.learner.algorithms import ALGORITHMS
 from mentee.replay.chunks import Chunk, pack
 from mentee.replay.files import blaming, find_files
-from mentee.replay.recordings import Piece, Recording
+from mentee.replay.recordings import ATARI_SCREEN, Piece, Recording
 from mentee.replay.spool import Spool
 
 Numbered = list[tuple[int, LoggedGame]]
@@ -118,16 +118,14 @@ class Demonstrations:
     def pieces(self, recording: Recording) -> Iterator[Piece]:
         if recording.declaration and not recording.env:
             check_declaration(recording.declaration, self.config.env, self.spaces)
-        return recording.pieces(self.config.env, self.spaces, self.config.algo, self._most_steps)
+        # An image in a file may be as large as the environment's own, or an Atari screen.
+        shapes = [(image.native_shape or (*ATARI_SCREEN, 3), 4 if image.white else 1) for image in self.spaces.images]
+        most = self._most_steps(sum(math.prod(shape) * size for shape, size in shapes))
+        return recording.pieces(self.config.env, self.spaces, self.config.algo, most)
 
-    @cached_property
-    def _most_steps(self) -> int:
-        """In a chunk. An image in a file may be as large as the environment's own, or an Atari screen."""
-        spaces = self.spaces
-        images = sum(
-            math.prod(image.native_shape or image.shape) * (4 if image.white else 1) for image in spaces.images
-        )
-        step_bytes = images + 4 * spaces.vector_width
+    def _most_steps(self, image_bytes: int) -> int:
+        """In a chunk, where each step has images of this size."""
+        step_bytes = image_bytes + 4 * self.spaces.vector_width
         return max(1, min(self.config.expert.cache // _CHUNKS_PER_CACHE, _LARGEST_CHUNK_BYTES // step_bytes))
 
     def _keep(self, packed: Iterable[_Packed]) -> None:
@@ -161,7 +159,7 @@ class Demonstrations:
         return list(survey(self.config, games)) if self.surveying else []
 
     def _cut(self, rendered: Rendered) -> Iterator[Piece]:
-        game, most = rendered.rollout, self._most_steps
+        game, most = rendered.rollout, self._most_steps(sum(math.prod(image.shape) for image in self.spaces.images))
         game = replace(game, returns=learnt_returns(game.rewards, game.ended, self.config.algo))
         *earlier, last = game.cut([*range(most, game.steps, most), game.steps])
         yield from (Piece(piece, 0) for piece in earlier)

@@ -22,7 +22,7 @@ from mentee.replay.recordings import Declaration
 def check_declaration(declared: Declaration, settings: EnvSettings, spaces: Spaces) -> None:
     """Another task is refused. Another version of the same one, or other kwargs, are only pointed out."""
     differences = []
-    if str(actions := read_actions(declared.actions)) != str(spaces.actions):
+    if (actions := in_words(declared).actions) != str(spaces.actions):
         differences.append(f"its actions are {actions}, and the environment's {spaces.actions}")
     for part in spaces.vector_parts:
         with suppress(LookupError, TypeError):
@@ -45,6 +45,12 @@ def check_declaration(declared: Declaration, settings: EnvSettings, spaces: Spac
     if name and not is_code(settings.id) and (name != spec.id or kwargs):
         named = "".join(f", with {key}={there.get(key)!s:.60} in place of {here.get(key)!s:.60}" for key in kwargs)
         notify(f"A dataset was recorded in {name}{named}. See that its rewards mean the same in {settings.id}.")
+
+
+def in_words(declared: Declaration) -> Declaration:
+    """As a plain file can hold it."""
+    is_text = isinstance(declared.actions, str)
+    return declared if is_text else declared._replace(actions=str(read_actions(declared.actions)))
 
 
 def fingerprints(sources: Iterable[str]) -> dict[str, str]:

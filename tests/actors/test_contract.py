@@ -60,6 +60,8 @@ def emulator_of(make):
         ({"reset": (0.5, {})}, r"has shape \(\), where its space has \(2,\)"),
         ({"reset": (np.zeros((3, 2)), {}), "space": Box(0, 1, (2, 3))}, r"has shape \(3, 2\)"),
         ({"reset": (np.full((36, 36, 3), 0.9), {}), "space": PICTURE}, "float64 pixels from 0.9 to 0.9, where"),
+        ({"reset": (np.ones((36, 36, 3)), {}), "space": PICTURE}, "float64 pixels from 1 to 1, where"),
+        ({"reset": (np.full((36, 36, 3), 0.4), {}), "space": Box(0, 255, (36, 36, 3))}, "has floats from 0 to 255"),
         ({"reset": (np.zeros((3, 36, 36), "u1"), {}), "space": PICTURE}, r"has shape \(3, 36, 36\)"),
         ({"reset": (np.full((36, 36, 3), 200), {}), "space": Box(0, 1, (36, 36, 3))}, "has floats from 0 to 1"),
         ({"reset": ({"a": 0}, {}), "space": Dict(a=Discrete(2), b=PAIR)}, "has no part b"),
@@ -123,6 +125,17 @@ def test_both_flags_mean_what_their_author_meant(endings, limit, terminal):
             assert step.terminated == expected
 
 
+def test_both_flags_from_outside_the_time_limit_are_a_time_out():
+    class Done(gymnasium.Wrapper):
+        def step(self, action):
+            observation, reward, terminated, truncated, info = self.env.step(action)
+            return observation, reward, terminated or truncated, truncated, info
+
+    with emulator_of(lambda: Done(scripted(limit=1)())) as emulator:
+        emulator.reset(0)
+        assert emulator.step(0)[3:5] == (False, True)
+
+
 def test_an_environment_that_exits_has_failed():
     make = scripted(step=lambda steps, answer: sys.exit(0) if steps == 12 else answer)
     assert train(make, "ppo").summary["restarts"] == 4
@@ -150,7 +163,7 @@ def test_one_seed_gives_one_result_whatever_the_environment_draws_from():
         runs.append(train(Careless, "ppo", run_dir=str(number)))
         scores.append(mentee.evaluate(runs[0], episodes=10)["scores"])
     np.testing.assert_equal(*map(state, runs))
-    assert scores[0] == scores[1]
+    assert scores[0] == scores[1] == mentee.evaluate(runs[0], "env.count=1", episodes=10)["scores"]
     assert len(set(scores[0])) == 10
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 import redis
 
+import mentee
 from benchmarks.live_run import REDIS, LiveRun
 from mentee import MenteeError
 from mentee.demos.adding import add_to_run, add_to_set
@@ -22,6 +23,7 @@ def files(record, in_own_folder):
     saved(record("CartPole-v1"), "other.npz")
 
 
+@pytest.mark.slow
 def test_a_live_run_takes_more_in_and_keeps_them(tmp_path, cli, redis_url):
     with LiveRun.train(tmp_path / "run", *LIVE, "expert.demos=first.npz") as run:
         assert run.next_row()["expert_steps"] == 6
@@ -37,6 +39,7 @@ def test_a_live_run_takes_more_in_and_keeps_them(tmp_path, cli, redis_url):
     assert resume("run", batches=steps // 32 + 400).summary["expert_steps"] == 21
 
 
+@pytest.mark.slow
 def test_runs_share_a_set_which_grows_and_outlasts_them(tmp_path, cli, redis_url):
     shared = "expert.demos=set:ours", f"replay.url={redis_url}"
     with pytest.raises(MenteeError, match="set:ours is empty"):
@@ -50,6 +53,18 @@ def test_runs_share_a_set_which_grows_and_outlasts_them(tmp_path, cli, redis_url
         run.command("stop").check_returncode()
     client = redis.Redis.from_url(redis_url)
     assert (client.keys(), client.ttl("mentee:set:ours")) == ([b"mentee:set:ours"], -1)
+
+
+def test_a_run_that_is_moved_takes_nothing_in_twice(monkeypatch):
+    monkeypatch.setattr("mentee.demos.inbox._POLL_SECONDS", 0)
+    add_to_run(str(train(COUNTDOWN, "ppo", "expert.demos=first.npz").path), Path("more.npz"))
+
+    class Mover(mentee.Callback):
+        def on_checkpoint(self, run, steps):
+            Path(run).rename(f"moved-{steps}")
+
+    run = mentee.resume("run", "stop.steps=1000", "checkpoint.seconds=1e-4", callbacks=Mover(), quiet=True)
+    assert run.summary["expert_steps"] == 21
 
 
 def test_games_without_rewards_do_not_join_a_replay_of_games_with_them(record):

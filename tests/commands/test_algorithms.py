@@ -55,6 +55,7 @@ def test_it_trains_resumes_and_acts_in_one_process(demonstrated, name, env_id):
 
 
 @every_algorithm
+@pytest.mark.slow
 def test_it_resumes_through_ray_actors_as_it_would_in_one_process(shared_ray, demonstrated, name):
     env_id = "Pendulum-v1" if name == "td3" else "CartPole-v1"
     run = train(env_id, name, demonstrated(env_id), "network.normalise=true")
@@ -67,6 +68,7 @@ def test_it_resumes_through_ray_actors_as_it_would_in_one_process(shared_ray, de
 
 
 @pytest.mark.parametrize("name", ["acktr", "sac"])
+@pytest.mark.slow
 def test_in_lock_step_a_seed_fixes_the_weights_whichever_actor_is_first(shared_ray, demonstrated, name):
     settings = demonstrated("CartPole-v1"), "actors.count=2", "actors.lag=0"
     first, second = (train("CartPole-v1", name, *settings, run_dir=folder, batches=30) for folder in "ab")

@@ -290,6 +290,7 @@ def test_what_needs_rewards_refuses_demonstrations_without_them(plain, record):
 @pytest.mark.parametrize(
     ("game", "score"), [("montezuma_revenge", 71_500), ("pitfall", 48_990), ("private_eye", 100_400)]
 )
+@pytest.mark.slow
 def test_peoples_recordings_replay_to_their_scores(cli, shared, game, score):
     done = cli("demos", "info", shared / "demos" / f"{game}.json", "--json", env=os.environ)
     assert (json.loads(done.stdout)["scores"], done.stderr) == ([score], "")

@@ -29,6 +29,7 @@ assert "torch" not in sys.modules
 
 
 @pytest.mark.parametrize("name", ["ppo", "sac"])
+@pytest.mark.slow
 def test_a_new_process_normalises_and_scales_as_load_does(cli, tmp_path, name):
     """The observations run into millions, and the bounds are lopsided."""
     run = train("tests.envs:Bounded-v0", name, "algo.rate=0.1", batches=4)
@@ -54,6 +55,7 @@ def test_a_new_process_normalises_and_scales_as_load_does(cli, tmp_path, name):
         ("VizdoomBasic-v1", ["env.buttons=[ATTACK,MOVE_LEFT]"]),
     ],
 )
+@pytest.mark.slow
 def test_it_plays_gymnasiums_own_atari_and_doom(env_id, more):
     run = train(env_id, "ppo", "env.count=2", *more, batches=1)
     with mentee.load(run).make_env() as env:

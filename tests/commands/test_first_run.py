@@ -101,6 +101,7 @@ def test_a_copy_without_links_installs_whole(tmp_path):
     assert wanted <= contents(Path("installed/mentee"))
 
 
+@pytest.mark.slow
 def test_it_stays_on_loopback_and_leaves_an_empty_home_empty(tmp_path):
     """In a network namespace of its own, so that an attempt to reach out shows in the trace and goes nowhere."""
     alone = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]

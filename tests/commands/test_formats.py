@@ -147,6 +147,7 @@ def test_a_conversion_that_would_lose_something_is_refused(record, source, targe
 
 
 @pytest.mark.parametrize(("game", "env"), [("montezuma_revenge", None), ("private_eye", "PrivateEyeNoFrameskip-v4")])
+@pytest.mark.slow
 def test_an_original_of_atari_reset_is_the_same_game_as_its_presses(shared, game, env):
     original = shutil.copy(shared / "demos" / f"{game}.demo", "unnamed.demo" if env else "MontezumaRevenge.demo")
     convert(Path(original), Path("original.json"), env)

@@ -56,7 +56,7 @@ def watched(callback, *settings, env="tests.envs:Countdown-v0", batches=6):
     return mentee.train(env, tiny("ppo"), limits, *settings, run_dir="run", callbacks=callback, quiet=True)
 
 
-@pytest.mark.parametrize("actors", [0, 2])
+@pytest.mark.parametrize("actors", [0, pytest.param(2, marks=pytest.mark.slow)])
 def test_a_callback_hears_of_everything_once(actors, request):
     if actors:
         request.getfixturevalue("shared_ray")

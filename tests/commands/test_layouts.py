@@ -13,7 +13,9 @@ from gymnasium.spaces import Box, Discrete
 
 import mentee
 from mentee import MenteeError
+from mentee.core.action_log import LoggedGame
 from mentee.core.spaces import VECTOR
+from mentee.demos.adding import add_to_set
 from mentee.demos.converting import convert, inspect
 from mentee.demos.loading import load_demonstrations
 from mentee.replay.chunks import unpack
@@ -88,6 +90,22 @@ def in_turn(episodes, *names):
     return {name: np.stack([first[name], second[name]], axis=1) for name in first}
 
 
+def with_dummies(episodes, padding):
+    """A row for each observation, with zeros for the action and the reward before or after an episode's own."""
+    rows = [
+        {
+            "observations": each["observations"],
+            "actions": np.pad(np.eye(3)[each["actions"]], (padding, (0, 0))),
+            "rewards": np.pad(each["rewards"], padding),
+            "is_first": np.r_[each["starts"], False],
+            "is_last": np.r_[False, each["dones"]],
+            "is_terminal": np.r_[False, each["terminations"]],
+        }
+        for each in with_finals(episodes)
+    ]
+    return joined(rows, "is_first", "is_last", "is_terminal")
+
+
 def flat(arrays):
     return {name: array.reshape(-1, *array.shape[2:]) for name, array in arrays.items()}
 
@@ -103,6 +121,10 @@ LAYOUTS = {
     "final observations": lambda e: joined(e, *BOTH) | {"final_observations": np.array([each[NEXT][-1] for each in e])},
     "starts": lambda e: joined(with_finals(e), "terminations", episode_starts="starts"),
     "RLDS's names": lambda e: joined(with_finals(e), is_terminal="terminations", is_first="starts", is_last="dones"),
+    "RLDS's dummy last steps": lambda e: with_dummies(e, (0, 1)),
+    "Dreamer's dummy first steps": lambda e: with_dummies(e, (1, 0)),
+    "last rows": marked(episode_ends=lambda sizes: np.cumsum(sizes) - 1),
+    "other indices": lambda e: joined(e, *BOTH, NEXT) | {"indices": np.arange(sum(lengths(e)))},
     "lengths": marked(episode_lengths=lambda sizes: sizes),
     "ends": marked(episode_ends=np.cumsum),
     "imitation's indices": marked(indices=lambda sizes: np.cumsum(sizes)[:-1]),
@@ -187,8 +209,25 @@ def test_time_outs_that_only_the_environments_limit_shows(record):
     steps = {name: arrays[name] for name in ("observations", "actions", "rewards")}
     whole = games("Pendulum-v1", saved(steps | {"truncations": arrays["truncations"]}))
     by_episode = {name: array.reshape(3, 200, *array.shape[1:]) for name, array in steps.items()}
-    for layout in (steps | {"dones": arrays["truncations"]}, steps | {"terminals": np.zeros(600)}, steps, by_episode):
+    by_step, ends = {name: array.swapaxes(0, 1) for name, array in by_episode.items()}, arrays["truncations"]
+    together = ends.reshape(3, 200).T
+    for layout in (
+        steps,
+        steps | {"dones": ends},
+        steps | {"terminals": ends, "timeouts": ends},
+        *(
+            steps | dict.fromkeys(names, np.zeros(600))
+            for names in (["terminals"], ["dones"], ["terminals", "timeouts"])
+        ),
+        by_episode,
+        by_step | {"dones": together},
+        by_step | {"episode_starts": together[::-1]},
+        by_step | {"episode_ids": np.tile(np.arange(3), (200, 1))},
+        flat(by_step | {"dones": together}),
+    ):
         assert_same(games("Pendulum-v1", saved(layout)), whole)
+    unrewarded = by_episode | {"rewards": None, "terminations": np.zeros(3)}
+    assert inspect(saved(unrewarded), "Pendulum-v1")["steps"] == [200] * 3
     assert inspect(saved({name: array[:450] for name, array in steps.items()}), "Pendulum-v1")["steps"] == [
         200,
         200,
@@ -216,6 +255,7 @@ def test_torques_beyond_the_bound_are_clipped_with_a_note(record, caplog):
 @pytest.mark.parametrize(
     ("name", "episodes", "steps"), [("sb_expert_cartpole", 100, 49_527), ("imitation_cartpole_final", 57, 26_964)]
 )
+@pytest.mark.slow
 def test_other_libraries_files_have_their_true_episodes_and_are_cloned(shared, name, episodes, steps):
     facts = inspect(path := shared / "public-files" / f"{name}.npz", "CartPole-v1")
     assert (facts["episodes"], sum(facts["steps"]), facts["scores"], facts["misfits"]) == (
@@ -229,7 +269,8 @@ def test_other_libraries_files_have_their_true_episodes_and_are_cloned(shared, n
         "CartPole-v1", {"expert.demos": path}, "algo.name=bc", "actors.count=0", "stop.steps=1", quiet=True
     )
     assert run.summary["demos/score"] == pytest.approx(steps / episodes)
-    assert mentee.evaluate(run, episodes=50)["mean"] >= 475
+    assert mentee.evaluate(run, "eval.greedy=true", episodes=50)["mean"] >= 475
+    assert mentee.evaluate(run, episodes=50)["mean"] >= 0.95 * steps / episodes
 
 
 def test_a_log_as_people_write_it(caplog):
@@ -238,7 +279,10 @@ def test_a_log_as_people_write_it(caplog):
     score = sum(env.step([action])[1] for action in (0.5, -0.25))
     game = {"seed": 0, "score": round(score, 1), "actions": [0.5, -0.25], "player": "me"}
     log = {"env": "Pendulum-v1", "games": [game], "comment": "first try"}
-    assert inspect(logged(log), "Pendulum-v1") == {"episodes": 1, "steps": [2], "scores": [score], "misfits": []}
+    facts = {"episodes": 1, "steps": [2], "scores": [pytest.approx(score)], "misfits": []}
+    assert inspect(logged(log), "Pendulum-v1") == facts
+    for true, rounded in ((-2.04, -2.0), (7.3, 7), (0.03, 0.0)):
+        assert LoggedGame(seed=0, score=rounded, actions=[0]).has_score(true)
     for change, cause in (
         ({"score": round(score + 0.1, 1)}, "replays to"),
         ({"actions": ["left"]}, r"games\.0\.actions: should be a list with a finite number"),
@@ -278,11 +322,14 @@ def test_a_dataset_of_another_task_is_refused_with_the_difference(dataset):
         convert(path, Path("laundered.npz"), "CliffWalking-v1")
 
 
-def test_a_dataset_with_other_bounds_is_refused_with_both(dataset):
+def test_a_dataset_with_other_bounds_is_refused_with_both(dataset, redis_url):
     env = gymnasium.make("Pendulum-v1")
     path, _ = dataset(env, action_space=Box(-1, 1, (1,)))
     with pytest.raises(MenteeError, match=r"its actions are from \[-1\] to \[1\], and the environment's from \[-2\]"):
         games("Pendulum-v1", path)
+    add_to_set("set:theirs", path, redis_url)
+    with pytest.raises(MenteeError, match=r"its actions are from \[-1\] to \[1\]"):
+        train("Pendulum-v1", "ppo", {"expert.demos": "set:theirs", "replay.url": redis_url})
 
 
 def test_a_dataset_with_other_kwargs_is_pointed_out(dataset, caplog):

@@ -103,6 +103,7 @@ def test_the_report_of_gaps_points_to_the_stretch_that_was_cut(missing):
     assert inspect(Path("gaps", worst["start"]), LEDGE)["steps"] == [max(1, worst["step"] - 8)]
 
 
+@pytest.mark.slow
 def test_a_search_on_ray_finds_what_one_process_does(request):
     recording = resolved(LEDGE, MAP, {"expert.demos": ledge_games(episodes=1), "expert.episodes": 2})
     alone = generate_file(*recording, Path("alone.json"))

@@ -53,6 +53,7 @@ except mentee.MenteeError as error:
 """
 
 
+@pytest.mark.slow
 def test_what_a_notebook_defines_reaches_rays_processes():
     lines = subprocess.check_output([sys.executable, "-c", NOTEBOOK], text=True).splitlines()
     assert lines[:2] == ["8.0 8.0 True", "10.0 10.0 True"]
@@ -122,6 +123,8 @@ def test_a_masked_policy_asks_for_its_mask_and_its_games_are_demonstrations():
     assert {agent.act(7, mask=[0, 1, 0, 0, 1, 0]) for _ in range(50)} == {1, 4}
     with pytest.raises(MenteeError, match="trained with action masks"):
         agent.act(7)
+    with pytest.raises(MenteeError, match=r"trained with env\.masks=true"):
+        mentee.evaluate(run, "env.masks=false")
     generate_from_run(open_trained(run, []), Path("games.json"), None)
     log = json.loads(Path("games.json").read_text())
     # Into a wall, twice, wherever the taxi starts.

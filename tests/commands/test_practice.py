@@ -99,6 +99,7 @@ def test_an_atari_start_shows_the_demonstrations_own_frame():
 
 
 @pytest.mark.parametrize("help_", [{}, {"expert.starts": 0.75, **MAP, "expert.progress": 0.1}])
+@pytest.mark.slow
 def test_practice_alone_teaches_what_the_real_start_does_not(help_):
     pits = [2, 5, 8, 11, 16, 19, 22, 25, 28]
     settings = {"expert.demos": ledge_games(pits=pits), "env.kwargs.pits": pits, "expert.weight": 0}

@@ -19,6 +19,8 @@ from mentee.demos.converting import inspect
 from tests.commands.demos import games, logged
 from tests.commands.runs import train
 
+pytestmark = pytest.mark.slow
+
 CLIFF = "CliffWalking-v1", "cliff.json", "--keys", "up,right,down,left", "--speed", 15
 AROUND_THE_CLIFF = ["Up", *["Right"] * 11, "Down"]
 

@@ -52,6 +52,7 @@ def test_a_mistake_at_any_point_is_refused_before_any_runs(tmp_path, arguments, 
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_an_interrupted_sweep_goes_on_and_feeds_the_report(cli):
     Path("mine.py").write_text("from tests.envs import Countdown")
     sweep = ["sweep", "mine:Countdown", "algo.rate=0.01,1e-3", "--run-dir", "my sweep"]
@@ -71,6 +72,7 @@ def test_an_interrupted_sweep_goes_on_and_feeds_the_report(cli):
     assert {"algo.rate=0.01", "algo.rate=0.001"} <= set(Page("my sweep/report.html").texts)
 
 
+@pytest.mark.slow
 def test_a_sweeps_runs_choose_from_their_demonstrations_as_train_does(shared_ray):
     settings = {"expert.demos": demonstrate(CARRY, carry, 5), "expert.cloning": 5, "stop.steps": 1, "algo.noise": 0.2}
     alone = mentee.train(CARRY, settings, "actors.count=0", "learner.threads=1", run_dir="alone", quiet=True)
@@ -87,6 +89,7 @@ def test_a_sweep_of_an_earlier_release_goes_on():
     assert list(sweep.runs) == ["seed=0"]
 
 
+@pytest.mark.slow
 def test_a_sweep_trains_what_train_would_and_only_what_is_missing(shared_ray):
     def make(length=3):
         if length == 0:

@@ -6,13 +6,14 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 import mentee
 from benchmarks import stand_in
-from benchmarks.live_run import ACTOR, LEARNER, REDIS, LiveRun, OwnRedis, until
+from benchmarks.live_run import ACTOR, LEARNER, REDIS, REPLAY, LiveRun, OwnRedis, until
 from tests.faults import checks
 from tests.faults.checks import ENDLESS, checkpoints, suffer
 
@@ -67,6 +68,13 @@ def test_sigterm_ends_a_run_whose_learner_is_frozen_even_without_a_timeout(tmp_p
     assert not home.exists()
 
 
+def test_a_replay_actor_is_replaced_although_the_users_own_redis_needs_none(tmp_path, redis_url):
+    settings = [*stand_in.OFF_POLICY, "actors.count=1", "actors.timeout=4", f"replay.url={redis_url}", ENDLESS]
+    with LiveRun.train(tmp_path / "run", *stand_in.recipe(continuous=True, pause=0.01), *settings) as run:
+        run.next_row()
+        suffer(run, lambda: run.freeze_one(REPLAY), actors=1)
+
+
 def test_a_frozen_driver_is_shown_and_stopped_with_a_checkpoint(tmp_path):
     with LiveRun.train(folder := tmp_path / "run", *stand_in.recipe(), "actors.count=0", ENDLESS) as run:
         run.next_row()
@@ -93,7 +101,10 @@ def test_a_closed_terminal_leaves_a_checkpoint(tmp_path, actors):
     terminal, its_other_end = pty.openpty()
     command = [sys.executable, "-m", "mentee", "train", *stand_in.recipe(), f"actors.count={actors}", ENDLESS]
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), its_other_end)
-    driver = subprocess.Popen([*command, "--run-dir", folder := tmp_path / "run"], start_new_session=True, **streams)
+    # Tests that run under nohup would pass on its order to ignore the signal.
+    heeding = partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)
+    command += ["--run-dir", folder := tmp_path / "run"]
+    driver = subprocess.Popen(command, start_new_session=True, preexec_fn=heeding, **streams)
     try:
         os.set_blocking(terminal, False)
         until(

@@ -4,10 +4,14 @@ import json
 import os
 import signal
 
+import pytest
+
 from benchmarks import stand_in
 from benchmarks.live_run import ACTOR, LEARNER, REDIS, LiveRun, until
 from tests.faults import checks
 from tests.faults.checks import ENDLESS, suffer
+
+pytestmark = pytest.mark.slow
 
 
 def test_an_on_policy_run_scales_and_outlives_a_hung_environment(tmp_path, orders):

@@ -107,6 +107,7 @@ def test_the_save_that_follows_a_failed_one_holds_the_whole_replay(tmp_path, mon
     checks.assert_replay_is_whole(tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_a_run_is_watched_loses_its_redis_and_is_stopped(tmp_path, needs_redis):
     demonstrations = f"expert.demos={stand_in.write_demonstrations(tmp_path / 'expert.npz')}"
     settings = [*stand_in.OFF_POLICY, demonstrations, "actors.count=0", "checkpoint.seconds=1.5", ENDLESS]
@@ -157,6 +158,7 @@ def test_a_signal_leaves_a_checkpoint_to_resume(tmp_path, ending, status):
     assert mentee.resume(folder, f"stop.steps={steps + 1}", quiet=True).summary["steps"] == steps + 128 > 128
 
 
+@pytest.mark.slow
 def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path):
     if subprocess.run("unshare --map-root-user --mount true", shell=True, check=False).returncode:
         pytest.skip("needs a mount namespace, for a small disk")

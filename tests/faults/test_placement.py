@@ -10,7 +10,7 @@ from benchmarks.live_run import until
 from mentee import MenteeError
 from tests.faults.checks import ENDLESS
 
-pytestmark = pytest.mark.usefixtures("shared_ray")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("shared_ray")]
 
 
 def train(folder, *settings):

@@ -141,10 +141,17 @@ def test_a_run_that_never_had_a_checkpoint_starts_again_and_keeps_its_rows(train
     assert "starts from step 0" in caplog.text
 
 
-def test_the_best_policy_outlasts_a_collapse_without_any_evaluation():
-    run = train("CartPole-v1", "ppo", "schedule.algo.rate=[[0,0.01],[4000,0.01],[4001,3]]", batches=170)
-    best, last = (mentee.evaluate(run, episodes=20, best=best)["mean"] for best in (True, False))
-    assert best > 50 > 2 * last
+@pytest.mark.slow
+def test_the_best_policy_keeps_up_with_learning_and_outlasts_a_collapse_without_any_evaluation():
+    def best_and_last(run):
+        return [mentee.evaluate(run, episodes=20, best=best)["mean"] for best in (True, False)]
+
+    run = mentee.train("CartPole-v1", "actors.count=0", "learner.threads=1", "stop.steps=12000", quiet=True)
+    best, last = best_and_last(run)
+    assert best == last > 100
+    run = mentee.resume(run, "stop.steps=45000", "schedule.algo.rate=[[0,1e-3],[35e3,1e-3],[35001,30]]", quiet=True)
+    best, last = best_and_last(run)
+    assert best > 200 > 5 * last
 
 
 def test_the_request_of_a_stop_that_was_killed_does_not_end_the_next_resume(trained):

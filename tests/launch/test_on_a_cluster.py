@@ -3,7 +3,11 @@
 import os
 from pathlib import Path
 
+import pytest
+
 from tests.launch.users_project import ENV_ID, TINY, make_project
+
+pytestmark = pytest.mark.slow
 
 
 def test_actors_import_the_users_environment_from_the_upload_and_keep_logs(ray_cluster, cli, tmp_path):

@@ -35,6 +35,7 @@ _QUICK = {
 
 
 @pytest.mark.parametrize("variant", [variant for variant in VARIANTS if variant not in ("reinforce", "bc")])
+@pytest.mark.slow
 def test_a_time_limit_is_not_learnt_as_an_ending(variant):
     """Taking the cut after 10 steps for an ending would give a value near 5, not 1 / (1 - 0.9)."""
     kwargs = {"continuous": variant == "td3"}

@@ -5,6 +5,8 @@ import pytest
 
 from tests.learning.envs import Lock
 
+pytestmark = pytest.mark.slow
+
 LEARNERS = [
     "reinforce",
     "a2c",

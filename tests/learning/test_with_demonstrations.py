@@ -9,6 +9,8 @@ import pytest
 import mentee
 from tests.learning.teachers import balance_by_the_angle, carry, carry_to_the_goal, demonstrate, steer_timidly
 
+pytestmark = pytest.mark.slow
+
 ONE_CORE = "actors.count=0", "learner.threads=1"
 STEER = "tests.learning.envs:Steer-v0"
 # The teacher, and for each algorithm about the steps that it needs without demonstrations.
