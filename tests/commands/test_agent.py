@@ -20,10 +20,10 @@ from tests.commands.runs import train
 
 
 def test_a_new_process_acts_as_the_learner_did_on_its_statistics(monkeypatch):
-    learners, save = [], Learner.state
-    monkeypatch.setattr(Learner, "state", lambda self: learners.append(self) or save(self))
+    policies, save = [], Learner.state
+    monkeypatch.setattr(Learner, "state", lambda self: policies.append(self.algorithm.policy) or save(self))
     train("Pendulum-v1", "ppo", "network.normalise=true", batches=8)
-    policy = learners[-1].algorithm.policy
+    policy = policies[-1]
     observations = torch.randn(20, 1, 3)
     with torch.no_grad():
         expected = 2 * policy.decide({VECTOR: observations}, torch.zeros(20, 1)).actions
