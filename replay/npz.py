@@ -14,7 +14,8 @@ from mentee.core.errors import MenteeError
 from mentee.core.settings import EnvSettings
 from mentee.replay.columns import Column, reading_an_archive
 from mentee.replay.recordings import Declaration, Episode, Recording
-from mentee.replay.structure import Structure, Table, checked
+from mentee.replay.structure import Structure, checked
+from mentee.replay.tables import Table
 
 FORMAT_VERSION = 1
 

@@ -12,7 +12,8 @@ from mentee.core.errors import MenteeError, notify
 from mentee.core.rollout import Rollout, learnt_returns
 from mentee.core.settings import AlgorithmSettings, EnvSettings
 from mentee.core.spaces import MASK, VECTOR, Arrays, Choice, Image, Numbers, Spaces, label, sides
-from mentee.replay.structure import Structure, Table
+from mentee.replay.structure import Structure
+from mentee.replay.tables import Table
 
 # T `actions`, `terminations`, `truncations` and, if known, `rewards`; and T + 1 `observations`, or as many of each
 # `observations/key`. All are on the environment's own scale.
