@@ -1,6 +1,7 @@
 """A demonstration of a deterministic emulator: its settings, and a seed and actions for each game."""
 
 import math
+from contextlib import suppress
 from decimal import Decimal
 from typing import Annotated, Any, Final, Literal, NamedTuple, Self
 
@@ -40,6 +41,8 @@ def _checked_actions(actions: Any) -> Any:
         array = np.array(actions)
     except ValueError:
         raise ValueError("they differ in length") from None
+    with suppress(ValueError):
+        array = array.astype(np.float64) if array.dtype.kind == "U" else array
     if not array.ndim or not array.size or array.dtype.kind not in "biuf" or not np.isfinite(array).all():
         raise ValueError("should be a list with a finite number, or a list of those, for each step")
     if array.ndim == 1 and not (array % 1).any() and np.abs(array).max() < 2**53:

@@ -281,6 +281,7 @@ def test_a_log_as_people_write_it(caplog):
     log = {"env": "Pendulum-v1", "games": [game], "comment": "first try"}
     facts = {"episodes": 1, "steps": [2], "scores": [pytest.approx(score)], "misfits": []}
     assert inspect(logged(log), "Pendulum-v1") == facts
+    assert inspect(logged(log | {"games": [game | {"actions": ["0.5", "-0.25"]}]}), "Pendulum-v1") == facts
     for true, rounded in ((-2.04, -2.0), (7.3, 7), (0.03, 0.0)):
         assert LoggedGame(seed=0, score=rounded, actions=[0]).has_score(true)
     for change, cause in (
