@@ -21,6 +21,9 @@ MOST_STEPS = 20_000_000
 _MOST_ENVIRONMENTS = 4096  # whose rows may come in turn
 _ROWS_COMPARED = 2000
 _NUMBERS_PER_READ = 2**21
+_FEWEST_ROWS_TO_SUSPECT, _MOST_SUSPECTED, _NUMBERS_COMPARED = 200, 64, 32
+# A number's usual change over some rows, as a multiple of its change from one row to the next.
+_MUCH_NEARER, _FURTHER = 0.4, 1.5
 
 
 class OrderedTable:
@@ -130,6 +133,10 @@ class OrderedTable:
             self.width, self.rows = None, self.rows[np.argsort(ids, kind="stable")]
         elif self.width and "valid" not in self.columns:
             self.rows = self.rows[self._unpadded().ravel()]
+        elif lanes := self._suspected_environments():
+            raise MenteeError(
+                f"its rows seem to come from {lanes} environments in turn; add next_observations or episode_ids"
+            )
         if not len(self.rows):
             raise MenteeError("none of its steps is valid")
 
@@ -160,6 +167,28 @@ class OrderedTable:
             return 1
         blocks = marks.reshape(-1, lanes)
         return lanes if (blocks.all(1) == blocks.any(1)).all() else 1
+
+    def _suspected_environments(self) -> int | None:
+        """With nothing else to go by: the distance at which rows are far more alike than neighbours are, if any."""
+        if self.links or self.columns.keys() & {*BOUNDARIES} - {"episode_starts"} or self._has_finals():
+            return None
+        rows = self.rows[:_ROWS_COMPARED]
+        parts = [self.columns[name] for name in self.names]
+        vectors = [part[rows] for part in parts if len(part.shape) == 2 and len(part) >= len(self.rows)]
+        if not vectors or len(rows) < _FEWEST_ROWS_TO_SUSPECT:
+            return None
+        numbers = np.hstack(vectors)[:, :_NUMBERS_COMPARED].astype(np.float64)
+        distances = range(1, min(_MOST_SUSPECTED, len(rows) // 10) + 1)
+        changes = np.array([np.median(np.abs(numbers[step:] - numbers[:-step]), axis=0) for step in distances])
+        if not (moving := changes.all(0)).any():
+            return None
+        ratios = changes[:, moving] / changes[0, moving]
+        lanes = distances[int(ratios.min(1).argmin())]
+        if ratios[lanes - 1].min() > _MUCH_NEARER or ratios[lanes - 1].max() > _FURTHER:
+            return None
+        # Episodes of one length repeat themselves too.
+        lengths = np.diff(np.flatnonzero(self._any_flag()), prepend=-1)
+        return None if len(lengths) and np.mean(lanes % lengths == 0) > 0.5 else lanes
 
     def _has_finals(self) -> bool:
         table = self.columns

@@ -196,6 +196,15 @@ def test_two_leading_axes_that_could_be_either_way_round_are_refused():
         transitions(saved(in_turn(drawn_episodes(np.random.default_rng(0)), "dones")))
 
 
+@pytest.mark.parametrize("env_id", ["CartPole-v1", "Acrobot-v1", "Pendulum-v1"])
+def test_rows_in_turn_without_their_successors_are_refused(record, env_id):
+    arrays = {name: array[:300] for name, array in record(env_id, episodes=20).items() if name != NEXT}
+    assert sum(inspect(saved(arrays), env_id)["steps"]) == 300
+    turns = np.arange(300).reshape(3, 100).T.ravel()
+    with pytest.raises(MenteeError, match="3 environments in turn"):
+        inspect(saved({name: array[turns] for name, array in arrays.items()}), env_id)
+
+
 @pytest.mark.parametrize("flags", [(), ("timeouts",)])
 def test_observations_and_actions_alone_are_one_truncated_episode(record, flags):
     arrays = record("CartPole-v1", episodes=1)
