@@ -97,6 +97,8 @@ def private_ray(name: str, folder: os.PathLike[str], announce: Callable[[str], N
         "RAY_AUTH_TOKEN": _token(),
         # At Ray's own 15, workers get next to no time on a machine that is busy with other work.
         "RAY_worker_niceness": "2",
+        # In Ray's own second, large demonstrations that pass through its object store pile up by hundreds of MB.
+        "RAY_free_objects_period_milliseconds": "50",
     }
     with ExitStack() as stack:
         stack.enter_context(environment(settings))
