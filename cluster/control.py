@@ -39,7 +39,9 @@ class Control:
         return NAME
 
     async def status(self) -> dict[str, Any]:
-        silent = ["driver"] if monotonic() - self._visited_at > _DRIVER_SECONDS else self._silent
+        # While it recovers, the silent ones are those that it is replacing.
+        members = [] if self._status["state"] == "recovering" else self._silent
+        silent = ["driver"] if monotonic() - self._visited_at > _DRIVER_SECONDS else members
         return self._status | ({"state": NOT_RESPONDING, "silent": silent} if silent else {})
 
     async def beat(self, name: str) -> None:
