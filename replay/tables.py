@@ -133,9 +133,9 @@ class OrderedTable:
             self.width, self.rows = None, self.rows[np.argsort(ids, kind="stable")]
         elif self.width and "valid" not in self.columns:
             self.rows = self.rows[self._unpadded().ravel()]
-        elif lanes := self._suspected_environments():
+        elif suspected := self._suspected_environments():
             raise MenteeError(
-                f"its rows seem to come from {lanes} environments in turn; add next_observations or episode_ids"
+                f"its rows seem to come from {suspected} environments in turn; add next_observations or episode_ids"
             )
         if not len(self.rows):
             raise MenteeError("none of its steps is valid")
