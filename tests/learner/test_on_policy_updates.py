@@ -175,6 +175,19 @@ def test_trpos_accepted_steps_obey_the_bound_and_improve(max_kl, continuous):
     assert max_kl / 2 < max(divergences) <= max_kl * 1.001
 
 
+def test_acktr_shortens_a_step_that_passes_its_bound():
+    def divergences(max_kl):
+        algorithm = scramble(build("acktr", spaces := vector_spaces(continuous=True), kl_clip=0.1, max_kl=max_kl))
+        for seed in range(6):
+            rollout, old = random_rollout(spaces, seed), copy.deepcopy(algorithm.policy)
+            algorithm.learn([rollout], rollout.steps)
+            states = [step.state for stretch in slow.stretches(rollout) for step in stretch]
+            yield mean(kl_divergence(pi(old, state), pi(algorithm.policy, state)) for state in states).item()
+
+    assert max(divergences(1e-4)) == pytest.approx(1e-4, rel=0.25)
+    assert max(divergences(None)) > 1e-3
+
+
 def test_trpo_keeps_its_weights_when_no_step_improves():
     spaces = vector_spaces()
     algorithm, rollout = build("trpo", spaces), random_rollout(spaces)
