@@ -50,8 +50,13 @@ class TestASubmittedJob:
         assert nodes.laptop.run(f"REDISCLI_AUTH={redis.password} {client}").startswith("mentee:")
 
     def test_the_password_is_in_no_file_process_list_or_metric(self, nodes, redis):
-        targets = [target for group in nodes.ask("/api/prometheus/sd") for target in group["targets"]]
-        metrics = "".join(nodes.laptop.get(f"http://{target}/metrics", nodes.token) for target in targets)
+        def scraped():
+            targets = [target for group in nodes.ask("/api/prometheus/sd") for target in group["targets"]]
+            return "".join(nodes.laptop.get(f"http://{target}/metrics", nodes.token) for target in targets)
+
+        # Ray exports gauges only every few seconds.
+        wait_for(lambda: "ray_mentee_steps{" in scraped(), seconds=60)
+        metrics = scraped()
         processes = "".join(node.run("ps axeww") for node in nodes.nodes)
         files = [file.read_bytes() for node in nodes.nodes for file in node.disk.rglob("*") if file.is_file()]
         seen = b"".join([metrics.encode(), processes.encode(), *files])
