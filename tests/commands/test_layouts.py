@@ -1,39 +1,16 @@
 """Episodes, in each of the ways in which people lay them out in arrays."""
 
-import json
-import tracemalloc
-import warnings
-from pathlib import Path
-
-import gymnasium
-import minari
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Discrete
 
 import mentee
 from mentee import MenteeError
-from mentee.core.action_log import LoggedGame
 from mentee.core.spaces import VECTOR
-from mentee.demos.adding import add_to_set
-from mentee.demos.converting import convert, inspect
+from mentee.demos.converting import inspect
 from mentee.demos.loading import load_demonstrations
 from mentee.replay.chunks import unpack
-from tests.commands.demos import assert_same, games, logged, resolved, saved
-from tests.commands.runs import train
-
-LIMIT = 6
-WALK = "tests.commands.test_layouts:Walk-v0"
-
-
-class Walk(gymnasium.Env):
-    observation_space, action_space = Box(-np.inf, np.inf, (2,)), Discrete(3)
-
-    def reset(self, *, seed=None, options=None):
-        return np.zeros(2, "f"), {}
-
-
-gymnasium.register("Walk-v0", Walk, max_episode_steps=LIMIT)
+from tests.commands.demos import assert_same, games, resolved, saved
+from tests.commands.walk import LIMIT, WALK
 
 
 def drawn_episodes(rng):
@@ -280,123 +257,3 @@ def test_other_libraries_files_have_their_true_episodes_and_are_cloned(shared, n
     assert run.summary["demos/score"] == pytest.approx(steps / episodes)
     assert mentee.evaluate(run, "eval.greedy=true", episodes=50)["mean"] >= 475
     assert mentee.evaluate(run, episodes=50)["mean"] >= 0.95 * steps / episodes
-
-
-def test_a_log_as_people_write_it(caplog):
-    env = gymnasium.make("Pendulum-v1")
-    env.reset(seed=0)
-    score = sum(env.step([action])[1] for action in (0.5, -0.25))
-    game = {"seed": 0, "score": round(score, 1), "actions": [0.5, -0.25], "player": "me"}
-    log = {"env": "Pendulum-v1", "games": [game], "comment": "first try"}
-    facts = {"episodes": 1, "steps": [2], "scores": [pytest.approx(score)], "misfits": []}
-    assert inspect(logged(log), "Pendulum-v1") == facts
-    assert inspect(logged(log | {"games": [game | {"actions": ["0.5", "-0.25"]}]}), "Pendulum-v1") == facts
-    for true, rounded in ((-2.04, -2.0), (7.3, 7), (0.03, 0.0)):
-        assert LoggedGame(seed=0, score=rounded, actions=[0]).has_score(true)
-    for change, cause in (
-        ({"score": round(score + 0.1, 1)}, "replays to"),
-        ({"actions": ["left"]}, r"games\.0\.actions: should be a list with a finite number"),
-        ({"leadin": 1}, "Did you mean lead_in"),
-    ):
-        with pytest.raises(MenteeError, match=cause):
-            inspect(logged(log | {"games": [game | change]}), None)
-
-
-@pytest.fixture
-def dataset(monkeypatch, tmp_path):
-    """Makes one with Minari, from a few random steps."""
-    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
-
-    def make(env, **options):
-        env.action_space.seed(0)
-        observations, actions = [env.reset(seed=0)[0]], [env.action_space.sample() for _ in range(4)]
-        observations += [env.step(action)[0] for action in actions]
-        flags = {"terminations": [False] * 4, "truncations": [False] * 3 + [True]}
-        buffer = minari.data_collector.EpisodeBuffer(
-            observations=np.array(observations), actions=np.array(actions), rewards=[0.0] * 4, **flags
-        )
-        with warnings.catch_warnings(action="ignore"):
-            minari.create_dataset_from_buffers("theirs-v0", [buffer], env, **options)
-        return Path("theirs-v0"), observations
-
-    return make
-
-
-def test_a_dataset_of_another_task_is_refused_with_the_difference(dataset):
-    path, _ = dataset(gymnasium.make("FrozenLake-v1"))
-    with pytest.raises(
-        MenteeError, match=r"recorded in FrozenLake-v1, not in CliffWalking-v1.*Discrete\(16\).*0 to 47"
-    ):
-        games("CliffWalking-v1", path)
-    with pytest.raises(MenteeError, match="recorded in FrozenLake-v1"):
-        convert(path, Path("laundered.npz"), "CliffWalking-v1")
-
-
-def test_a_dataset_with_other_bounds_is_refused_with_both(dataset, redis_url):
-    env = gymnasium.make("Pendulum-v1")
-    path, _ = dataset(env, action_space=Box(-1, 1, (1,)))
-    with pytest.raises(MenteeError, match=r"its actions are from \[-1\] to \[1\], and the environment's from \[-2\]"):
-        games("Pendulum-v1", path)
-    add_to_set("set:theirs", path, redis_url)
-    with pytest.raises(MenteeError, match=r"its actions are from \[-1\] to \[1\]"):
-        train("Pendulum-v1", "ppo", {"expert.demos": "set:theirs", "replay.url": redis_url})
-
-
-def test_a_dataset_with_other_kwargs_is_pointed_out(dataset, caplog):
-    games("Pendulum-v1", dataset(gymnasium.make("Pendulum-v1", g=3.0))[0])
-    assert "with g=3.0 in place of None" in caplog.text
-
-
-def test_ataris_colour_screens_become_the_emulators_frames(dataset):
-    import ale_py
-
-    gymnasium.register_envs(ale_py)
-    path, _ = dataset(gymnasium.make("ALE/Pong-v5"), jpeg_encoding=False)
-    (game,) = games("ALE/Pong-v5", path)
-    grey = gymnasium.make("ALE/Pong-v5", obs_type="grayscale").reset(seed=0)[0]
-    expected = resolved("ALE/Pong-v5")[1].encode(grey)["image"]
-    np.testing.assert_allclose(game.observations["image"][0, 0], expected.astype(int), atol=1)
-    assert "recorded in ALE/Pong-v5" in inspect(path, "ALE/Tennis-v5")["misfits"][0]
-
-
-def test_info_can_gate_a_pipeline(cli, record):
-    saved(record("CartPole-v1"))
-    cli("demos", "info", "demos.npz", "--env", "CartPole-v1", "--check")
-    assert "does not fit" in cli("demos", "info", "demos.npz", "--env", "Acrobot-v1", "--check", status=1).stdout
-    assert json.loads(cli("demos", "info", "demos.npz", "--env", "Acrobot-v1", "--json").stdout)["misfits"]
-
-
-def peak_while_loading(env_id, path):
-    settings = resolved(env_id, {"expert.demos": path})
-    tracemalloc.start()
-    try:
-        return load_demonstrations(*settings), tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-
-
-@pytest.mark.slow
-def test_one_long_episode_of_images_is_never_in_memory_whole_and_trains():
-    frames = np.random.default_rng(0).integers(256, size=(150_000, 36, 36, 3), dtype=np.uint8)
-    path = saved({"observations": frames, "actions": np.zeros(len(frames), int)})
-    loaded, peak = peak_while_loading("tests.envs:Lamp-v0", path)
-    assert peak < frames.nbytes / 3
-    assert (loaded.episodes, sum(loaded.chunks.sizes)) == (1, len(frames))
-    assert train("tests.envs:Lamp-v0", "bc", {"expert.demos": path, "expert.cache": 20_000}).summary["updates"] == 4
-
-
-@pytest.mark.slow
-def test_millions_of_one_step_episodes_load_in_few_chunks():
-    steps = 5_000_000
-    np.savez_compressed(
-        "many", observations=np.zeros((steps, 2), "f"), actions=np.zeros(steps, "u1"), dones=np.ones(steps, bool)
-    )
-    loaded, peak = peak_while_loading(WALK, "many.npz")
-    assert (loaded.episodes, len(loaded.chunks)) == (steps, 800)
-    assert peak < 500e6
-
-
-def test_a_file_past_the_limit_is_refused():
-    np.savez_compressed("many", observations=np.zeros(20_000_001, "u1"), actions=np.zeros(20_000_001, "u1"))
-    with pytest.raises(MenteeError, match="from 1 to 20,000,000"):
-        inspect(Path("many.npz"), None)
