@@ -6,28 +6,34 @@ SETTINGS ?=
 RUN := runs/my-way-home-$(shell date +%Y%m%d-%H%M%S)
 BIN := .venv/bin
 
-.PHONY: run test test-full test-cluster lint docs bench bench-demos bench-gpu results
+.PHONY: run test test-full test-cluster lint stubs docs site bench bench-demos bench-gpu results
 
-run: .venv/.installed
+run: .venv/.installed stubs
 	$(BIN)/mentee train my-way-home $(SETTINGS) --run-dir $(RUN)
 	$(BIN)/mentee eval $(RUN)
 
-test: .venv/.with-dev
+test: .venv/.with-dev stubs
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m "not slow"
 
 test-full: .venv/.with-dev
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m slow
 
 test-cluster: .venv/.with-dev .venv/.with-cluster-tests
-	$(BIN)/python -m pytest tests/cluster_full
+	$(BIN)/python -m pytest tests/e2e/cluster
 
-lint: .venv/.with-dev
+lint: .venv/.with-dev stubs
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
+stubs: | .venv/.with-torch
+	$(BIN)/python scripts/write_stubs.py
+
 docs: .venv/.installed
-	$(BIN)/python -m mentee.reference > docs/settings.md
+	$(BIN)/python -m mentee.config.reference > docs/settings.md
+
+site: .venv/.with-dev stubs
+	$(BIN)/mkdocs build --strict
 
 bench: .venv/.with-bench
 	$(BIN)/python -m benchmarks.compare

@@ -12,17 +12,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from mentee.actors.collector import Collector
-from mentee.actors.inference import LocalInference
-from mentee.config import resolve
+from mentee.actors.inference.local import LocalInference
+from mentee.cluster.env_runner import EnvRunnerSpec
+from mentee.config.recipes import read_overrides, read_recipe
+from mentee.config.resolve import resolve
 from mentee.core.messages import Weights
-from mentee.core.policy import Blueprint
+from mentee.core.nn.policy import PolicySpec
 from mentee.core.rollout import Rollout
 from mentee.core.settings import Config
 from mentee.learner.algorithm import Algorithm, Context
 from mentee.learner.algorithms import ALGORITHMS
-from mentee.recipes import read_overrides, read_recipe
-from mentee.replay.cache import ReplayCache
+from mentee.replay.buffer.buffer import ReplayBuffer
 
 TOLERANCES = {"float32": 0.02, "bfloat16": 0.5}
 BATCHES = 8  # enough to pass the eager calls, capture a graph, and replay it
@@ -39,6 +39,7 @@ VARIANTS = {
     "sac algo.variant=original": OFF_POLICY,
     "sac algo.critics=4": f"{OFF_POLICY} algo.layer_norm=true",
     "td3": OFF_POLICY,
+    "dqn": OFF_POLICY,
     "pcl": f"{OFF_POLICY} algo.length=4",
     "pcl algo.variant=unified": f"{OFF_POLICY} algo.length=4",
     "trust-pcl": f"{OFF_POLICY} algo.length=4",
@@ -57,19 +58,19 @@ COMMON = "env.count=4 env.max_steps=20 algo.steps=16 expert.demos=given expert.w
 COMMON += " expert.release=false"
 
 
-def make_algorithm(config: Config, blueprint: Blueprint, device: torch.device) -> Algorithm[Any]:
+def make_algorithm(config: Config, policy_spec: PolicySpec, device: torch.device) -> Algorithm[Any]:
     torch.manual_seed(0)
     rng = np.random.default_rng(0)
-    caches = [ReplayCache(1000, blueprint.spaces, config.algo, device, rng) for _ in range(2)]
-    return ALGORITHMS[config.algo.name](Context(config, blueprint.spaces, device, rng, *caches))
+    caches = [ReplayBuffer(1000, policy_spec.spaces, config.algo, device, rng) for _ in range(2)]
+    return ALGORITHMS[config.algo.name](Context.of(config, policy_spec, device, rng, *caches))
 
 
 def learn(algorithm: Algorithm[Any], rollout: Rollout) -> None:
     # Any steps will do as the expert's, for comparing devices.
     for cache in (algorithm.context.expert, algorithm.context.replay):
-        assert isinstance(cache, ReplayCache)
+        assert isinstance(cache, ReplayBuffer)
         cache.add(rollout)
-    algorithm.shape_rewards.observe(rollout)
+    algorithm.reward_normaliser.observe(rollout)
     algorithm.learn([rollout], (algorithm.version + 1) * rollout.steps)
     algorithm.observe_states(rollout)
     algorithm.version += 1
@@ -80,14 +81,19 @@ def flat_weights(algorithm: Algorithm[Any]) -> torch.Tensor:
 
 
 def disagreement(env_id: str, settings: str, precision: str, device: torch.device) -> float:
-    exact, blueprint, _ = resolve(read_recipe(env_id), read_overrides([*settings.split(), "network.precision=float32"]))
+    exact, policy_spec, _ = resolve(
+        read_recipe(env_id), read_overrides([*settings.split(), "network.precision=float32"])
+    )
     # TRPO keeps to float32 unless told otherwise.
     precision = "float32" if exact.algo.name == "trpo" else precision
     tested = exact.model_copy(update={"network": exact.network.model_copy(update={"precision": precision})})
-    reference, other = make_algorithm(exact, blueprint, torch.device("cpu")), make_algorithm(tested, blueprint, device)
+    reference, other = (
+        make_algorithm(exact, policy_spec, torch.device("cpu")),
+        make_algorithm(tested, policy_spec, device),
+    )
     start = flat_weights(reference)
-    with closing(Collector(exact, blueprint.spaces)) as collector:
-        collector.hold(dict.fromkeys(range(exact.env.count), 0), LocalInference(blueprint))
+    with closing(EnvRunnerSpec.of(exact, policy_spec).make_collector()) as collector:
+        collector.assign(dict.fromkeys(range(exact.env.count), 0), LocalInference(policy_spec))
         for version in range(BATCHES):
             arrays = {name: tensor.numpy() for name, tensor in reference.policy.state_dict().items()}
             (rollout,) = collector.collect(Weights(version, arrays)).rollouts
@@ -100,6 +106,8 @@ def rows(device: torch.device) -> Iterator[tuple[str, list[float]]]:
     for variant, own in VARIANTS.items():
         settings = f"{COMMON} algo.name={variant} {own}"
         tasks = [(CONTINUOUS.get(env, env) if variant == "td3" else env, *rest) for env, *rest in TASKS]
+        if variant == "dqn":
+            tasks = [("Acrobot-v1" if env == "Pendulum-v1" else env, *rest) for env, *rest in tasks]
         yield variant, [disagreement(env, f"{settings} {extra}", precision, device) for env, precision, extra in tasks]
 
 

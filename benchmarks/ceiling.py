@@ -14,9 +14,9 @@ import torch
 from torch import nn
 
 from benchmarks.jobs import PONG_ENVS, PONG_EPOCHS, PONG_MINIBATCH
-from mentee.actors.catalogue import describe, make_emulator
-from mentee.core.devices import CPU, has_fast_bfloat16, keep_freed_memory, usable_cores
+from mentee.actors.envs.factory import describe_env, make_emulator
 from mentee.core.settings import EnvSettings
+from mentee.core.system.devices import CPU, has_fast_bfloat16, keep_freed_memory, usable_cores
 
 
 def seconds_per_call(work: Callable[[], object], seconds: float) -> float:
@@ -31,7 +31,7 @@ def seconds_per_call(work: Callable[[], object], seconds: float) -> float:
 def emulation_cost(seconds: float) -> float:
     """Core-seconds for a step of four frames, with its screens and resize."""
     actions = iter(np.random.default_rng(0).integers(6, size=10**6).tolist())
-    with make_emulator(describe(EnvSettings(id="PongNoFrameskip-v4")).settings) as pong:
+    with make_emulator(describe_env(EnvSettings(id="PongNoFrameskip-v4")).settings) as pong:
         pong.reset(0)
         return seconds_per_call(lambda: pong.step(next(actions)).terminated and pong.reset(0), seconds)
 

@@ -9,10 +9,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from benchmarks.rates import read_rows
-from mentee.actors.emulator import Emulator
-from mentee.actors.evaluation import play_games
-from mentee.actors.forks import Forks
-from mentee.trained import open_trained
+from mentee.actors.envs.base import Emulator
+from mentee.actors.evaluation import Evaluator
+from mentee.actors.process_pool import ProcessPool
+from mentee.run.trained import open_trained
 
 GAMES, ROOMS_SHOWN = 30, 6
 ROOM, X, Y, DYING = 3, 42, 43, 55  # in the console's RAM
@@ -35,7 +35,7 @@ def endings(run: Path) -> list[Ending]:
         if not dying:
             last[emulator] = Ending(room, x, _TOP - y, emulator.screen())
 
-    games = play_games(trained.policy, trained.config, range(GAMES), trained.greedy, pool=Forks(1), watch=watch)
+    games = Evaluator.of(trained.policy, trained.config).play(range(GAMES), pool=ProcessPool(1), observer=watch)
     limit = trained.config.env.max_steps
     return [ending._replace(out_of_time=game.steps == limit) for ending, game in zip(last.values(), games, strict=True)]
 

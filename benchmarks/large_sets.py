@@ -18,8 +18,8 @@ import numpy as np
 import psutil
 from gymnasium.spaces import Box, Discrete
 
-from benchmarks.live_run import LiveRun
 from benchmarks.offline import offline_ray_variables
+from tests.support.live_run import LiveRun
 
 CUES, SHAPE, BAND = 10, (84, 84, 3), 8
 IMAGE_BYTES = int(np.prod(SHAPE))

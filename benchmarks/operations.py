@@ -22,9 +22,9 @@ import numpy as np
 
 import mentee
 from benchmarks.offline import offline_ray_variables
-from mentee.actors.catalogue import describe, make_emulator
+from mentee.actors.envs.factory import describe_env, make_emulator
 from mentee.core.settings import EnvSettings
-from mentee.run_folder import RunFolder
+from mentee.run.folder import RunFolder
 
 ROOT = Path(__file__).resolve().parent.parent
 Job = Callable[[], object]
@@ -59,7 +59,7 @@ def evaluate_pong(games: int) -> Job:
 
 
 def write_pong_frames(path: Path, steps: int) -> Path:
-    with make_emulator(describe(EnvSettings(id="PongNoFrameskip-v4")).settings) as pong:
+    with make_emulator(describe_env(EnvSettings(id="PongNoFrameskip-v4")).settings) as pong:
         pong.reset(0)
         game = np.array([pong.step(0).observation["image"] for _ in range(500)])
     turn = np.arange(steps) % len(game)
@@ -88,7 +88,7 @@ def checkpoint(steps: int) -> Job:
     repeated = list(islice(cycle(real), steps // real[0][1] - len(real)))
     ends = islice(accumulate((size for _, size, _ in repeated), initial=real[-1][2]), 1, None)
     chunks = [(data, size, end) for (data, size, _), end in zip(repeated, ends, strict=True)]
-    return lambda: checkpoints.save(manifest.blueprint, manifest.progress, state, chunks, capacity=steps)
+    return lambda: checkpoints.save(manifest.policy_spec, manifest.progress, state, chunks, capacity=steps)
 
 
 def resume(steps: int) -> Job:

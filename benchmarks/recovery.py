@@ -11,10 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
 
-from benchmarks import stand_in
-from benchmarks.live_run import ACTOR, LEARNER, REDIS, LiveRun, until
 from benchmarks.offline import offline_ray_variables
-from mentee.operations import control
+from mentee.api.operate import control
+from tests.support import stand_in
+from tests.support.live_run import ACTOR, LEARNER, REDIS, LiveRun, until
 
 ALGORITHMS = {"PPO": stand_in.ON_POLICY, "SAC": stand_in.OFF_POLICY}
 TARGETS = {"Scale 1 → 4": 10, "Scale 4 → 2": 10, "Lost actor": 15, "Lost actor, the only one": 15, "Lost learner": 60}

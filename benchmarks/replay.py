@@ -13,19 +13,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from mentee.actors.collector import Collector
-from mentee.actors.inference import LocalInference
-from mentee.config import Resolved, resolve
-from mentee.core.devices import CPU
+from mentee.actors.inference.local import LocalInference
+from mentee.cluster.env_runner import EnvRunnerSpec
+from mentee.config.resolve import Resolved, resolve
 from mentee.core.messages import Weights
-from mentee.core.policy import Policy
+from mentee.core.nn.policy import Policy
 from mentee.core.rollout import Rollout
+from mentee.core.system.devices import CPU
 from mentee.learner.algorithm import Context
 from mentee.learner.algorithms.sac import SAC
-from mentee.replay.cache import ReplayCache
-from mentee.replay.chunks import pack
-from mentee.replay.server import PrivateRedis, find_server
-from mentee.replay.store import EXPERIENCE, Writer
+from mentee.replay.buffer.buffer import ReplayBuffer
+from mentee.replay.store.base import EXPERIENCE, Writer
+from mentee.replay.store.chunks import pack
+from mentee.replay.store.server import PrivateRedis, find_server
 
 GAMES = ["ALE/Pong-v5", "ALE/MontezumaRevenge-v5", "ALE/MsPacman-v5"]
 MILLION = 1_000_000
@@ -34,10 +34,10 @@ ROUNDS = 5
 
 def untrained_rollouts(resolved: Resolved, slots: int, steps: int) -> Iterator[Rollout]:
     """What an actor with this many environments collects."""
-    config, blueprint = resolved
-    weights = Weights(0, {name: tensor.numpy() for name, tensor in Policy(blueprint).state_dict().items()})
-    with closing(Collector(config, blueprint.spaces)) as collector:
-        collector.hold(dict.fromkeys(range(slots), 0), LocalInference(blueprint))
+    config, policy_spec = resolved
+    weights = Weights(0, {name: tensor.numpy() for name, tensor in Policy(policy_spec).state_dict().items()})
+    with closing(EnvRunnerSpec.of(config, policy_spec).make_collector()) as collector:
+        collector.assign(dict.fromkeys(range(slots), 0), LocalInference(policy_spec))
         for _ in range(steps // (slots * config.algo.steps)):
             yield collector.collect(weights).rollouts[0]
 
@@ -74,12 +74,12 @@ def sampling_and_update_seconds(updates: int) -> tuple[float, float]:
     # Long rollouts fill the cache sooner. As by default, 16 updates follow each.
     algo = {"name": "sac", "batch": 256, "horizon": 1, "steps": 250, "updates_per_step": 16 / 1000}
     resolved = resolve({"env": {"id": "Pendulum-v1"}, "algo": algo, "network": {"hidden": [256, 256]}}, {})
-    (config, blueprint), rng = resolved, np.random.default_rng(0)
-    cache = ReplayCache(MILLION, blueprint.spaces, config.algo, CPU, rng)
+    (config, policy_spec), rng = resolved, np.random.default_rng(0)
+    cache = ReplayBuffer(MILLION, policy_spec.spaces, config.algo, CPU, rng)
     rollout = next(untrained_rollouts(resolved, 8, MILLION))
     while cache.steps < MILLION:
         cache.add(rollout)
-    sac = TimedSAC(Context(config, blueprint.spaces, CPU, rng, replay=cache))
+    sac = TimedSAC(Context.of(config, policy_spec, CPU, rng, replay=cache))
     sampling, updating = [], []
     for _ in range(ROUNDS):
         sac.sampling_seconds, started = 0, perf_counter()

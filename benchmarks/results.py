@@ -12,7 +12,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from benchmarks.learning_runs import Outcome, Trial, run_trials
-from mentee.core.devices import usable_cores
+from mentee.core.system.devices import usable_cores
 
 ON_POLICY = ["a2c", "acktr", "trpo", "ppo", "ppo algo.variant=kl", "impala"]
 OFF_POLICY = ["sac", "sac algo.variant=original", "pcl", "pcl algo.variant=unified", "trust-pcl"]

@@ -11,9 +11,9 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks import stand_in
-from benchmarks.live_run import LiveRun
 from benchmarks.offline import offline_ray_variables
+from tests.support import stand_in
+from tests.support.live_run import LiveRun
 
 PAUSE = 0.01
 COUNTS = [32, 16, 8, 4, 2, 1]

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks import stand_in
-from benchmarks.live_run import ACTOR, LEARNER, REPLAY, LiveRun, OwnRedis
 from benchmarks.offline import offline_ray_variables
+from tests.support import stand_in
+from tests.support.live_run import ACTOR, LEARNER, REPLAY, LiveRun, OwnRedis
 
 ACTORS, LAG = 2, 2
 FLAT = 1.1  # the most that memory may grow by, as a factor

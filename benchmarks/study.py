@@ -13,14 +13,15 @@ import numpy as np
 
 import mentee
 from benchmarks.offline import offline_ray_variables
-from mentee.core.action_log import ActionLog, LoggedGame
+from mentee.core import run_files
+from mentee.demos.logs.action_log import ActionLog, LoggedEpisode
 from mentee.reporting import statistics
 from mentee.reporting.groups import grouped, read_runs
 
 ENV, STEPS, SEEDS = "MountainCar-v0", 80_000, [0, 1, 2, 3, 4]
 FIXED = {"stop.steps": STEPS, "expert.release": False}
 # By name: how many games, and the share of their actions that are random.
-DEMONSTRATIONS = {"1-clean": (1, 0), "8-clean": (8, 0), "1-sloppy": (1, 0.5), "8-sloppy": (8, 0.5)}
+run_files.DEMONSTRATIONS = {"1-clean": (1, 0), "8-clean": (8, 0), "1-sloppy": (1, 0.5), "8-sloppy": (8, 0.5)}
 
 
 def write_games(path: Path, count: int, sloppiness: float) -> float:
@@ -32,7 +33,7 @@ def write_games(path: Path, count: int, sloppiness: float) -> float:
             actions.append(int(rng.integers(3) if rng.random() < sloppiness else 2 * (observation[1] > 0)))
             observation, _, arrived, cut, _ = env.step(actions[-1])
             over = arrived or cut
-        games += [LoggedGame(seed=seed, score=-len(actions), actions=actions)] * arrived
+        games += [LoggedEpisode(seed=seed, score=-len(actions), actions=actions)] * arrived
     path.write_text(ActionLog(env={"id": ENV}, games=games).model_dump_json())
     return float(np.mean([game.score for game in games]))
 
@@ -43,8 +44,8 @@ def main() -> None:
     folder = parser.parse_args().folder
     folder.mkdir(parents=True, exist_ok=True)
     os.chdir(folder)
-    files = {name: f"{name}.json" for name in DEMONSTRATIONS}
-    for name, recipe in DEMONSTRATIONS.items():
+    files = {name: f"{name}.json" for name in run_files.DEMONSTRATIONS}
+    for name, recipe in run_files.DEMONSTRATIONS.items():
         print(f"{name}: the demonstrations average {write_games(Path(files[name]), *recipe):.0f}")
     grids = {
         "weight": {"expert.demos": list(files.values()), "expert.weight": [0.01, 0.1, 1]},

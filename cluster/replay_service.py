@@ -1,12 +1,15 @@
 """What runs in the replay actor: it owns the run's store, whichever kind that is. It starts without PyTorch."""
 
+import logging
 from contextlib import suppress
 from pathlib import Path
 
-from mentee.cluster import logbook
 from mentee.core.errors import MenteeError
-from mentee.replay.server import PrivateRedis, find_server
-from mentee.replay.store import EXPERIENCE, EXPERT, ChunkStore, EmbeddedStore
+from mentee.replay.store.base import EXPERIENCE, EXPERT, ChunkStore
+from mentee.replay.store.embedded import EmbeddedStore
+from mentee.replay.store.server import PrivateRedis, find_server
+
+_log = logging.getLogger(__name__)
 
 EMBEDDED_NOTICE = "No redis-server is on the PATH, so the embedded store holds demonstrations and replay."
 TOO_LARGE_NOTICE = "The demonstrations are too large for Redis here, so the embedded store keeps them on disk."
@@ -32,13 +35,13 @@ class ReplayService(EmbeddedStore):
         # The temporary folder may be small, or in memory. It serves only on a node that lacks the run's.
         self.folder = Path(folder) if Path(folder).is_dir() else None
         if url is not None:
-            from mentee.replay.redis_store import RedisStore
+            from mentee.replay.store.redis import RedisStore
 
             self._redis = RedisStore(url)
         elif fits and (program := find_server()):
             self._server = PrivateRedis(program, host)
             self._redis = self._server.store
-        logbook.note(f"Demonstrations and replay go to {self._redis or 'the embedded store'}.")
+        _log.info(f"Demonstrations and replay go to {self._redis or 'the embedded store'}.")
         return self._redis
 
     def close(self) -> None:

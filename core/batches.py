@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 Inputs = dict[str, Tensor]  # each [..., stack, *frame shape]
-Tree = TypeVar("Tree")
+Nested = TypeVar("Nested")
 
 # Among the inputs of a recurrent policy, [T, B]: the batch is B sequences, time-major, and this says whether each step
 # comes right after the one before. Any other step starts from the memory that is stored with it.
 FOLLOWS = "follows"
 
 
-class Examples(NamedTuple):
+class ExpertBatch(NamedTuple):
     """B expert decisions, with the discounted return that followed each."""
 
     states: Inputs
@@ -24,7 +24,7 @@ class Examples(NamedTuple):
     noise: Tensor | None = None  # to add to their normalised vectors
 
 
-class Paths(NamedTuple):
+class SequenceBatch(NamedTuple):
     """B runs of up to L consecutive steps of one episode each. A shorter run repeats its last state."""
 
     states: Inputs  # [L + 1, B, ...]
@@ -49,13 +49,21 @@ class Replay(Protocol):
     def steps(self) -> int:
         """How many steps can be drawn."""
 
-    def examples(self, count: int, length: int = 1) -> Examples:
+    @property
+    def capacity(self) -> int:
+        """The most steps that it holds."""
+
+    @property
+    def step_numbers(self) -> range:
+        """The steps that can be drawn, numbered in the order of their arrival."""
+
+    def examples(self, count: int, length: int = 1) -> ExpertBatch:
         """Uniform steps. For a policy with memory they come in sequences of this length."""
 
-    def windows(self, count: int, length: int, recency: float = 0) -> Paths:
+    def windows(self, count: int, length: int, recency: float = 0) -> SequenceBatch:
         """Paths whose first step is drawn with weight exp(-recency × the steps stored after it)."""
 
-    def episodes(self, count: int, length: int, greed: float = 0, recency: float = 0) -> Paths:
+    def episodes(self, count: int, length: int, greed: float = 0, recency: float = 0) -> SequenceBatch:
         """Whole episodes, or a random stretch of one that is longer than `length`.
 
         A tenth are drawn uniformly, and the rest with weight exp(greed × return - recency × episodes stored after it).
@@ -67,15 +75,15 @@ class Replay(Protocol):
         An episode fails unless it gets a tenth of the way from the worst return to the best, or to the `teacher`'s.
         """
 
-    def examples_at(self, steps: np.ndarray) -> Examples: ...
+    def examples_at(self, steps: np.ndarray) -> ExpertBatch: ...
 
-    def windows_at(self, first_steps: np.ndarray, length: int) -> Paths: ...
+    def windows_at(self, first_steps: np.ndarray, length: int) -> SequenceBatch: ...
 
     def latest_episodes(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """The returns and lengths of up to `count` of the newest finished episodes."""
 
 
-def map_tensors(function: Callable[..., Any], tree: Tree, *others: Any) -> Tree:
+def map_tensors(function: Callable[..., Any], tree: Nested, *others: Any) -> Nested:
     """Apply `function` to each tensor in nested tuples and dictionaries, with its counterparts in `others`."""
     result: Any = tree
     if isinstance(tree, Tensor):
@@ -88,7 +96,7 @@ def map_tensors(function: Callable[..., Any], tree: Tree, *others: Any) -> Tree:
     return result
 
 
-def join_paths(parts: list[Paths]) -> Paths:
+def join_sequences(parts: list[SequenceBatch]) -> SequenceBatch:
     return parts[0] if len(parts) == 1 else map_tensors(lambda *tensors: torch.cat(tensors, dim=1), *parts)
 
 

@@ -30,7 +30,7 @@ class Episode(NamedTuple):
     success: bool | None = None  # if the environment says
 
 
-class Teacher(NamedTuple):
+class TeacherScore(NamedTuple):
     """How the demonstrations themselves do, as far as that is known."""
 
     score: float | None = None  # their mean
@@ -38,14 +38,14 @@ class Teacher(NamedTuple):
 
 
 @dataclass
-class Harvest:
+class SampleResult:
     """The outcome of collecting: experience, and an account of how it was made."""
 
     rollouts: list[Rollout] = field(default_factory=list)
     steps: int = 0
     frames: int = 0
     episodes: list[Episode] = field(default_factory=list)
-    practice: list[bool] = field(default_factory=list)  # whether each practice episode that ended got through
+    curriculum: list[bool] = field(default_factory=list)  # whether each practice episode that ended got through
     next_episodes: dict[int, int] = field(default_factory=dict)  # by slot, the first episode number not yet used
     seconds: dict[str, float] = field(default_factory=dict)  # by stage, summed over actors
     faults: list[str] = field(default_factory=list)  # one line for each emulator that had to be rebuilt
@@ -55,12 +55,12 @@ class Harvest:
     def scores(self) -> list[float]:
         return [episode.score for episode in self.episodes]
 
-    def absorb(self, other: "Harvest") -> None:
+    def merge(self, other: "SampleResult") -> None:
         self.rollouts += other.rollouts
         self.steps += other.steps
         self.frames += other.frames
         self.episodes += other.episodes
-        self.practice += other.practice
+        self.curriculum += other.curriculum
         self.next_episodes |= other.next_episodes
         for stage, seconds in other.seconds.items():
             self.seconds[stage] = self.seconds.get(stage, 0) + seconds

@@ -48,7 +48,7 @@ class Rollout:
         return self.terminated | self.truncated
 
     @classmethod
-    def of_game(
+    def of_episode(
         cls, frames: Arrays, stack: int, actions: np.ndarray, rewards: np.ndarray, terminated: np.ndarray
     ) -> Self:
         """One whole game of T steps, from its T + 1 frames. It counts as cut short unless its last step terminates."""

@@ -4,8 +4,9 @@ import pickle
 import random
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 
@@ -37,18 +38,46 @@ def seed_global_generators(seed: int) -> None:
 
 def global_generators_state() -> tuple[object, ...]:
     """It differs once any of them has been drawn from."""
-    import torch
+    python_state, numpy_state, torch_state = _get_states()
+    return python_state, pickle.dumps(numpy_state), torch_state.numpy().tobytes()
 
-    return random.getstate(), pickle.dumps(np.random.get_state()), torch.get_rng_state().numpy().tobytes()
+
+class SeparateGenerators:
+    """Gives a block of code its own state of Python's, NumPy's and PyTorch's global generators.
+
+    The process may be the user's own program, whose state comes back afterwards. Entering the same object again
+    continues from where its last block ended.
+    """
+
+    def __init__(self) -> None:
+        self._inner: tuple[Any, ...] | None = None
+
+    def __enter__(self) -> None:
+        self._outer = _get_states()
+        if self._inner:
+            _set_states(*self._inner)
+
+    def __exit__(self, *_: object) -> None:
+        self._inner = _get_states()
+        _set_states(*self._outer)
 
 
 @contextmanager
 def keeping_global_generators() -> Iterator[None]:
-    """They are put back afterwards, since the process may be the user's own program."""
+    """`SeparateGenerators` for one block, or as a decorator."""
+    with SeparateGenerators():
+        yield
+
+
+def _get_states() -> tuple[Any, ...]:
     import torch
 
-    with ExitStack() as stack:
-        stack.callback(random.setstate, random.getstate())
-        stack.callback(np.random.set_state, np.random.get_state())
-        stack.callback(torch.set_rng_state, torch.get_rng_state())
-        yield
+    return random.getstate(), np.random.get_state(), torch.get_rng_state()
+
+
+def _set_states(python_state: Any, numpy_state: Any, torch_state: Any) -> None:
+    import torch
+
+    random.setstate(python_state)
+    np.random.set_state(numpy_state)
+    torch.set_rng_state(torch_state)

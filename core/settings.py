@@ -1,14 +1,11 @@
 """Every setting that is not one algorithm's own. The docstring under a field is its entry in the manual."""
 
 from itertools import pairwise
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SerializeAsAny
 
-from mentee.core import own_code
-
-if TYPE_CHECKING:
-    import numpy as np
+from mentee.core import user_code
 
 
 def _read_number(value: Any) -> Any:
@@ -28,14 +25,22 @@ def _rising(points: list[tuple[int, float]]) -> list[tuple[int, float]]:
     return points
 
 
-SET_PREFIX = "set:"  # of a shared set's name in `expert.demos`
+# The sources in `expert.demos` that are not paths.
+SET_PREFIX = "set:"  # begins the name of a shared set
+EXPLORE = "explore"
+MAZE_PLANNER = "my-way-home-planner"
+MOUNTAIN_CAR_SCRIPT = "mountain-car-script"
+
+# Settings of `env` that change how an episode is shown or cut, but not what an action does.
+_PRESENTATION = {"count", "size", "frame_stack", "life_ends_episode", "max_steps", "masks", "metrics", "convert_images"}
+_TIMING = {"frame_skip", "sticky", "noops"}
 
 Whole = Annotated[int, BeforeValidator(_read_number), Field(ge=0)]
 Count = Annotated[int, BeforeValidator(_read_number), Field(ge=1)]
 Positive = Annotated[float, BeforeValidator(_read_number), Field(gt=0)]
 Weight = Annotated[float, BeforeValidator(_read_number), Field(ge=0)]
 Fraction = Annotated[float, BeforeValidator(_read_number), Field(ge=0, le=1)]
-Code = Annotated[str, BeforeValidator(own_code.name_of)]
+Code = Annotated[str, BeforeValidator(user_code.name_of)]
 Points = Annotated[list[tuple[Whole, Weight]], AfterValidator(_rising)]
 
 ADJUSTABLE = "adjustable"
@@ -57,10 +62,10 @@ class _NamingCode(Section):
         raise NotImplementedError
 
     def __getstate__(self) -> dict[Any, Any]:
-        return super().__getstate__() | {"code": own_code.pack(self.code_names)}
+        return super().__getstate__() | {"code": user_code.bundle(self.code_names)}
 
     def __setstate__(self, state: dict[Any, Any]) -> None:
-        own_code.unpack(*state["code"])
+        user_code.receive(*state["code"])
         super().__setstate__(state)
 
 
@@ -123,6 +128,17 @@ class EnvSettings(_NamingCode):
     def code_names(self) -> list[str]:
         return [self.id, *(wrapper.name for wrapper in self.wrappers)]
 
+    def misfit(self, wanted: Self, timing: bool = True) -> str | None:
+        """Why actions recorded under these settings would mean something else under `wanted`, if they would.
+
+        Without `timing`, frame skip, sticky actions and no-ops are not compared, since a search can make up for those.
+        """
+        ignored = _PRESENTATION if timing else _PRESENTATION | _TIMING
+        there = self.model_dump(mode="json", exclude=ignored)
+        here = wanted.model_dump(mode="json", exclude=ignored)
+        found = [f"env.{key} is {there[key]} there and {here[key]} here" for key in there if there[key] != here[key]]
+        return f"it was recorded under other settings: {'; '.join(found)}" if found else None
+
 
 class NetworkSettings(_NamingCode):
     encoder: Code = "plain"
@@ -159,17 +175,19 @@ class NetworkSettings(_NamingCode):
     """A run whose last weights this one starts from. Its network's settings become the defaults."""
 
     @property
-    def is_own(self) -> bool:
+    def has_user_encoder(self) -> bool:
         return self.encoder not in ("plain", "impala")
 
     @property
     def code_names(self) -> list[str]:
-        return [self.encoder] if self.is_own else []
+        return [self.encoder] if self.has_user_encoder else []
 
 
-class AlgorithmSettings(Section):
-    name: str
-    """Which algorithm trains. With demonstrations and bounded continuous actions, the default is `td3`."""
+class AlgorithmSettings(_NamingCode):
+    """The settings under `algo` that every algorithm has. Each algorithm adds its own in a subclass."""
+
+    name: Code
+    """A built-in algorithm, or `module:Class`. With demonstrations and bounded continuous actions: `td3`."""
     steps: Annotated[Count, Field(le=1_000_000)] = 32
     """Steps that each environment takes for one batch."""
     gamma: Fraction = 0.99
@@ -181,9 +199,9 @@ class AlgorithmSettings(Section):
     rewards: Literal["raw", "sign", "normalised"] = "raw"
     """What is learnt from: rewards as they are, their sign, or rewards over the running deviation of the return."""
 
-    def shape_noise(self, noise: "np.ndarray", rng: "np.random.Generator") -> "np.ndarray":
-        """What one environment explores with during a batch, from the policy's own independent draws."""
-        return noise
+    @property
+    def code_names(self) -> list[str]:
+        return [self.name] if user_code.is_code(self.name) else []
 
 
 class ActorSettings(Section):
@@ -263,6 +281,11 @@ class ExpertSettings(Section):
     """With a `map`: a training reward, on the scale of the game's own, for each step gained along a demonstration."""
 
 
+def is_path(source: str) -> bool:
+    """Whether a source in `expert.demos` is a file or a folder."""
+    return source not in (EXPLORE, MAZE_PLANNER, MOUNTAIN_CAR_SCRIPT) and not source.startswith(SET_PREFIX)
+
+
 class ScheduleSettings(Section):
     algo: dict[str, Points | None] = {}
     """By setting, [step, value] pairs, as in `schedule.algo.rate=[[0,1e-3],[1e6,0]]`. Straight lines join them."""
@@ -313,6 +336,9 @@ class ReplaySettings(Section):
 class CheckpointSettings(Section):
     seconds: Positive = 60
     """Time between checkpoints."""
+
+
+LIMITS = ("steps", "seconds", "score", "success")  # of `stop`: the settings that can end a run
 
 
 class StopSettings(Section):
@@ -368,7 +394,7 @@ class Config(Section):
 
     @property
     def code_names(self) -> list[str]:
-        return self.env.code_names + self.network.code_names
+        return self.env.code_names + self.network.code_names + self.algo.code_names
 
     def values_of(self, section: str, name: str) -> list[float]:
         """A setting's one value, or those between which its schedule moves."""

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from mentee.core.batches import Inputs
-from mentee.core.networks import Encoder
+from mentee.core.nn.encoders import Encoder
 from mentee.core.settings import NetworkSettings
 from mentee.core.spaces import Spaces
 

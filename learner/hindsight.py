@@ -6,10 +6,10 @@ It is for observations with an `achieved_goal` and a `desired_goal`, as Gymnasiu
 import numpy as np
 import torch
 
-from mentee.core.batches import Paths
-from mentee.core.devices import upload
+from mentee.core.batches import SequenceBatch
 from mentee.core.settings import Positive, Section
 from mentee.core.spaces import VECTOR, Spaces
+from mentee.core.system.devices import upload
 
 # A new goal is reached within so many steps.
 FUTURE = 32
@@ -33,7 +33,9 @@ def goal_columns(spaces: Spaces) -> tuple[slice, slice] | None:
     return (achieved[0], desired[0]) if achieved and desired and achieved[1] == desired[1] else None
 
 
-def relabel(paths: Paths, length: int, goal: Goal, columns: tuple[slice, slice], rng: np.random.Generator) -> Paths:
+def relabel(
+    paths: SequenceBatch, length: int, goal: Goal, columns: tuple[slice, slice], rng: np.random.Generator
+) -> SequenceBatch:
     """The first `length` steps of each path, with the goal that one of its steps achieved."""
     vectors, steps = paths.states[VECTOR], paths.valid.sum(0)
     achieved = vectors[1:, :, -1, columns[0]]
@@ -47,4 +49,6 @@ def relabel(paths: Paths, length: int, goal: Goal, columns: tuple[slice, slice],
         valid = valid * (reached.cumsum(0) == reached)
         terminated = terminated.maximum(reached.any(0, keepdim=True))
     rewards = torch.where(reached, goal.reward, goal.otherwise) * valid
-    return Paths({VECTOR: vectors}, paths.actions[:length], rewards, valid, terminated, paths.log_probs[:length])
+    return SequenceBatch(
+        {VECTOR: vectors}, paths.actions[:length], rewards, valid, terminated, paths.log_probs[:length]
+    )

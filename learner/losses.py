@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mentee.core.batches import Paths
+from mentee.core.batches import SequenceBatch
 
 
 @torch.no_grad()
@@ -98,12 +98,14 @@ def window_sums(terms: Tensor, gamma: float, window: int) -> Tensor:
     return torch.where((ahead >= 0) & (ahead < window), gamma ** ahead.clamp(min=0).to(terms.dtype), 0) @ terms
 
 
-def path_returns(paths: Paths, rewards: Tensor, gamma: float) -> tuple[Tensor, Tensor]:
+def path_returns(paths: SequenceBatch, rewards: Tensor, gamma: float) -> tuple[Tensor, Tensor]:
     """Each path's discounted sum of these rewards, and the discount on the value of its last state."""
     return window_sums(rewards, gamma, len(rewards))[0], gamma ** paths.valid.sum(0) * (1 - paths.terminated[0])
 
 
-def retrace(paths: Paths, rewards: Tensor, values: Tensor, played: Tensor, log_probs: Tensor, gamma: float) -> Tensor:
+def retrace(
+    paths: SequenceBatch, rewards: Tensor, values: Tensor, played: Tensor, log_probs: Tensor, gamma: float
+) -> Tensor:
     """The target for each path's first action, by Retrace (Munos et al.), whichever policy played the rest.
 
     values: [L, B], of each step's successor under the current policy.

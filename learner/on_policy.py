@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from mentee.core.batches import FOLLOWS, Inputs, gather_frames
-from mentee.core.devices import upload
 from mentee.core.rollout import Rollout
 from mentee.core.settings import Adjustable, AlgorithmSettings, Fraction
+from mentee.core.system.devices import upload
 from mentee.learner.algorithm import Algorithm
 from mentee.learner.losses import vtrace
 
@@ -72,7 +72,7 @@ class FreshBatch:
         bootstraps = torch.zeros(self.size, device=self._device)
         bootstraps[cut_steps] = algorithm.values(self._stacks(self._rows[cut_steps, 1:]))
         discounts = np.float32(algorithm.settings.gamma) * ~rollout.terminated
-        rewards = algorithm.shape_rewards(upload(rollout.rewards, self._device))
+        rewards = algorithm.reward_normaliser(upload(rollout.rewards, self._device))
         return Outcomes(
             rewards, upload(discounts, self._device), upload(continues, self._device), bootstraps.view(cut.shape)
         )

@@ -102,6 +102,6 @@ class RMSProp(Optimiser):
 
 
 @torch.no_grad()
-def follow(lagging: Iterable[Tensor], leading: Iterable[Tensor], rate: float) -> None:
+def polyak_update(lagging: Iterable[Tensor], leading: Iterable[Tensor], rate: float) -> None:
     """Move each lagging weight this share of the way to its leading one."""
     torch._foreach_lerp_(list(lagging), list(leading), rate)

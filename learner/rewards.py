@@ -4,15 +4,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mentee.core.devices import upload
-from mentee.core.moments import RunningMoments
+from mentee.core.nn.normalisers import RunningMoments
 from mentee.core.rollout import Rollout
 from mentee.core.settings import AlgorithmSettings
+from mentee.core.system.devices import upload
 
 _LARGEST_NORMALISED = 10
 
 
-class RewardShaper(nn.Module):
+class RewardNormaliser(nn.Module):
     """Normalising multiplies all rewards by one number, the agent's and the expert's alike.
 
     That number is kept low enough for the largest reward seen. Clipping such a reward would change the task.
@@ -48,7 +48,7 @@ class RewardShaper(nn.Module):
             returns[t] = self._gamma * carried + rollout.rewards[t]
             carried = returns[t] * ongoing
         self._running_returns.update(zip(slots, carried.tolist(), strict=True))
-        self.moments.absorb(upload(returns.reshape(-1), self.largest.device))
+        self.moments.update(upload(returns.reshape(-1), self.largest.device))
 
     def forward(self, rewards: Tensor) -> Tensor:
         if self._mode == "normalised":

@@ -1,3 +1,3 @@
-from mentee.cli import main
+from mentee.cli.main import main
 
 main()

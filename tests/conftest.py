@@ -12,15 +12,21 @@ from contextlib import redirect_stderr, redirect_stdout
 from functools import cache
 from pathlib import Path
 
+import gymnasium
+import numpy as np
 import pytest
+import torch
 
-from mentee.cli import run_command
-from mentee.replay.server import PrivateRedis, find_server
+from mentee.cli.main import run_command
+from mentee.replay.store.server import PrivateRedis, find_server
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[1]
+
+# So that the assertions in shared checks explain themselves as those in tests do.
+pytest.register_assert_rewrite("tests.support")
 
 # It takes minutes, so it runs only when named: `make test-cluster`.
-collect_ignore = ["cluster_full"]
+collect_ignore = ["e2e/cluster"]
 
 # Ray reads these when it is imported, which comes before any fixture.
 os.environ.update(
@@ -95,7 +101,7 @@ def cli(tmp_path, monkeypatch):
 def _trained_runs(tmp_path_factory):
     @cache
     def train_once(*arguments, batches):
-        from tests.commands.runs import train
+        from tests.support.runs import train
 
         return train(*arguments, run_dir=tmp_path_factory.mktemp("trained") / "run", batches=batches).path
 
@@ -128,3 +134,76 @@ def shared():
     if not (folder := os.environ.get("MENTEE_SHARED")):
         pytest.skip("needs the folder of outside data in MENTEE_SHARED")
     return Path(folder).resolve()
+
+
+@pytest.fixture(autouse=True)
+def in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def record():
+    """The arrays of a plain demonstration file, from random play."""
+
+    def arrays(env_id, episodes=3, **kwargs):
+        env, rows = gymnasium.make(env_id, disable_env_checker=True, **kwargs), []
+        env.action_space.seed(0)
+        for seed in range(episodes):
+            observation, over = env.reset(seed=seed)[0], False
+            while not over:
+                following, *outcome, _ = env.step(action := env.action_space.sample())
+                rows.append((observation, action, *outcome, following))
+                observation, over = following, any(outcome[1:])
+        names = ("observations", "actions", "rewards", "terminations", "truncations", "next_observations")
+        return dict(zip(names, map(np.array, zip(*rows, strict=True)), strict=True))
+
+    return arrays
+
+
+@pytest.fixture
+def project(in_own_folder, tmp_path, monkeypatch):
+    """A user's folder as the current one. What was imported from it is forgotten afterwards."""
+    yield from _entered(tmp_path / "project", monkeypatch)
+
+
+@pytest.fixture
+def job_folder(in_own_folder, tmp_path, monkeypatch):
+    """The same, where Ray unpacks a job's working folder."""
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    folder = tmp_path / "ray/session_2027-01-01_1/runtime_resources/working_dir_files/_ray_pkg_1a2b"
+    yield from _entered(folder, monkeypatch)
+
+
+def _entered(folder, monkeypatch):
+    from tests.support.users_project import make_project
+
+    make_project(folder)
+    monkeypatch.chdir(folder)
+    monkeypatch.syspath_prepend(folder)
+    yield folder
+    gymnasium.registry.pop("Lock-v0", None)
+    for name, module in list(sys.modules.items()):
+        if str(vars(module).get("__file__")).startswith(str(folder)):
+            del sys.modules[name]
+
+
+@pytest.fixture
+def orders(tmp_path):
+    """The folder through which the stand-in environment is told to misbehave."""
+    (tmp_path / "orders").mkdir()
+    return tmp_path / "orders"
+
+
+@pytest.fixture
+def needs_redis():
+    if not find_server():
+        pytest.skip("needs redis-server on the PATH")
+
+
+@pytest.fixture
+def seeded_single_thread():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    yield
+    torch.set_num_threads(threads)

@@ -11,7 +11,7 @@ from itertools import product
 from benchmarks.demos.tables import write_manual
 from benchmarks.demos.tasks import TASKS
 from benchmarks.demos.trials import ABLATED, VARIANTS, Trial, read_outcomes, run_trial
-from mentee.core.devices import usable_cores
+from mentee.core.system.devices import usable_cores
 
 
 def wanted(trial: Trial) -> bool:

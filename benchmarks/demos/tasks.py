@@ -9,10 +9,10 @@ import gymnasium
 import numpy as np
 
 from benchmarks.demos import teachers
-from mentee.actors.registry import make_env
-from mentee.core.action_log import ActionLog, LoggedGame
-from mentee.core.files import write_atomically
+from mentee.actors.envs.gym.registry import make_env
 from mentee.core.settings import EnvSettings
+from mentee.core.system.files import write_atomically
+from mentee.demos.logs.action_log import ActionLog, LoggedEpisode
 
 FOLDER = Path(os.environ.get("MENTEE_BENCH_FOLDER", "runs/bench-demos")).absolute()
 META_WORLD = (
@@ -26,7 +26,7 @@ class Task(NamedTuple):
     name: str
     group: str
     env_id: str
-    teacher: teachers.Teacher | None  # None for the door, which people recorded
+    teacher: teachers.TeacherScore | None  # None for the door, which people recorded
     episodes: int
     marks: tuple[int, ...]  # the steps at which a run is evaluated. The last is its budget
     kwargs: dict[str, Any] = {}
@@ -60,7 +60,7 @@ class Task(NamedTuple):
         return path
 
 
-def _play(env: gymnasium.Env, teacher: teachers.Teacher, seed: int) -> tuple[LoggedGame, bool]:
+def _play(env: gymnasium.Env, teacher: teachers.TeacherScore, seed: int) -> tuple[LoggedEpisode, bool]:
     observation, actions, score, over = env.reset(seed=seed)[0], [], 0.0, False
     act, space = teacher(env), env.action_space
     while not over:
@@ -70,7 +70,7 @@ def _play(env: gymnasium.Env, teacher: teachers.Teacher, seed: int) -> tuple[Log
         observation, reward, terminated, truncated, info = env.step(action)
         actions.append(np.asarray(action).tolist())
         score, over = score + float(reward), terminated or truncated
-    return LoggedGame(seed=seed, score=score, actions=actions), bool(info.get("is_success", score > 0))
+    return LoggedEpisode(seed=seed, score=score, actions=actions), bool(info.get("is_success", score > 0))
 
 
 def _meta_world(name: str, group: str, episodes: int, marks: tuple[int, ...]) -> Task:
@@ -78,7 +78,7 @@ def _meta_world(name: str, group: str, episodes: int, marks: tuple[int, ...]) ->
     return Task(name, group, env_id, teachers.meta_world(name), episodes, marks, {"task": name})
 
 
-def _fetch(name: str, teacher: teachers.Teacher) -> Task:
+def _fetch(name: str, teacher: teachers.TeacherScore) -> Task:
     return Task(name, "fetch", f"gymnasium_robotics:{name}-v4", teacher, 10, (100_000,))
 
 

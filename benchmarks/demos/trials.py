@@ -12,10 +12,10 @@ import numpy as np
 
 import mentee
 from benchmarks.demos.tasks import FOLDER, TASKS, Task
-from mentee.actors.registry import make_env
-from mentee.config import LIMITS, SOLVED_SHARE
-from mentee.core.files import whole_lines
-from mentee.core.settings import EnvSettings
+from mentee.actors.envs.gym.registry import make_env
+from mentee.config.defaults import SOLVED_SHARE
+from mentee.core.settings import LIMITS, EnvSettings
+from mentee.core.system.files import whole_lines
 
 EPISODES = 50
 OUTCOMES = FOLDER / "outcomes.jsonl"

@@ -5,10 +5,10 @@ from typing import Any, TypeVar
 import numpy as np
 from torch import Tensor
 
-from mentee.core.batches import Examples, Inputs
-from mentee.core.devices import upload
+from mentee.core.batches import ExpertBatch, Inputs
 from mentee.core.rollout import Rollout
 from mentee.core.settings import Adjustable, Positive, Weight
+from mentee.core.system.devices import upload
 from mentee.learner.algorithm import Algorithm, Context, Stats
 from mentee.learner.losses import less_group_baseline, policy_gradient_loss, standardise, value_loss
 from mentee.learner.on_policy import AdvantageSettings, FreshBatch, Outcomes
@@ -65,7 +65,7 @@ class ActorCritic(Algorithm[SettingsT]):
         stale: Tensor,
         outcomes: Outcomes,
         groups: tuple[Tensor, ...],
-        examples: Examples | None,
+        examples: ExpertBatch | None,
     ) -> Stats:
         settings = self.settings
         distribution, values = self.evaluate(states)

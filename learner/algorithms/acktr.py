@@ -10,12 +10,12 @@ from pydantic import Field
 from torch import Tensor
 
 from mentee.core.batches import Inputs
-from mentee.core.devices import upload
 from mentee.core.rollout import Rollout
 from mentee.core.settings import Adjustable, Count, Fraction, Positive
+from mentee.core.system.devices import upload
 from mentee.learner.algorithm import Context, Stats
 from mentee.learner.algorithms.a2c import ActorCritic, ActorCriticSettings
-from mentee.learner.kfac import KFAC
+from mentee.learner.kfac.optimiser import KFAC
 from mentee.learner.on_policy import FreshBatch
 from mentee.learner.optimisers import trainable
 

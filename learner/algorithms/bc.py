@@ -2,7 +2,7 @@
 
 import torch
 
-from mentee.core.batches import Examples
+from mentee.core.batches import ExpertBatch
 from mentee.core.rollout import Rollout
 from mentee.core.settings import AlgorithmSettings, Config, Count
 from mentee.core.spaces import Spaces
@@ -10,13 +10,13 @@ from mentee.learner.algorithm import Algorithm, Context, Stats
 from mentee.learner.optimisers import Adam, minimise
 
 
-class CloningSettings(AlgorithmSettings):
+class BCSettings(AlgorithmSettings):
     updates: Count = 8
     """Updates, each on `expert.batch` steps, for each batch that the actors play."""
 
 
-class Cloning(Algorithm[CloningSettings]):
-    Settings = CloningSettings
+class BC(Algorithm[BCSettings]):
+    Settings = BCSettings
     defaults = {None: {"algo.rate": 1e-3}, "pixels": {"algo.rate": 5e-4, "algo.updates": 2}}
     with_demos = {None: {"expert.hold": 0}, "discrete": {"expert.smoothing": 0}}
     has_values = False
@@ -40,7 +40,7 @@ class Cloning(Algorithm[CloningSettings]):
             self.updates += 1
         return stats
 
-    def update(self, examples: Examples) -> Stats:
+    def update(self, examples: ExpertBatch) -> Stats:
         stats: Stats = {}
         minimise(self.with_expert_term(torch.zeros((), device=self.device), examples, stats), self.optimiser)
         return stats

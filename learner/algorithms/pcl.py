@@ -5,8 +5,8 @@ from typing import Literal, TypeVar
 import torch
 from torch import Tensor
 
-from mentee.core.batches import FOLLOWS, Examples, Inputs, Paths
-from mentee.core.policy import Blueprint
+from mentee.core.batches import FOLLOWS, ExpertBatch, Inputs, SequenceBatch
+from mentee.core.nn.policy import PolicySpec
 from mentee.core.rollout import Rollout
 from mentee.core.settings import Adjustable, Config, Count, Positive, Weight
 from mentee.core.spaces import Spaces
@@ -76,7 +76,7 @@ class PathConsistency(OffPolicy[SettingsT]):
         lengths = self.replay.latest_episodes(100)[1]
         return max(_LEAST_TEMPERATURE, _EPISODE_TEMPERATURE / float(lengths.mean()) if len(lengths) else 0)
 
-    def draw(self, count: int) -> list[Paths]:
+    def draw(self, count: int) -> list[SequenceBatch]:
         raise NotImplementedError
 
     def soft_terms(self, states: Inputs, actions: Tensor, log_probs: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
@@ -86,7 +86,7 @@ class PathConsistency(OffPolicy[SettingsT]):
     def update(self) -> Stats:
         return self._graphed_update(self.mixed_batch(self.settings.length, self.draw), self.draw_examples())
 
-    def update_on(self, paths: Paths, examples: Examples | None) -> Stats:
+    def update_on(self, paths: SequenceBatch, examples: ExpertBatch | None) -> Stats:
         settings, valid = self.settings, paths.valid
         gamma, window = settings.gamma, settings.window
         states = {name: frames.flatten(0, 1) for name, frames in self.policy.normalise(paths.states).items()}
@@ -101,7 +101,7 @@ class PathConsistency(OffPolicy[SettingsT]):
         bonuses, bootstraps = self.soft_terms(states, actions, log_probs.detach(), values)
         loss, inconsistency = path_consistency_loss(
             value_gaps=window_bootstraps(bootstraps, valid, paths.terminated, gamma, window) - values[:-1],
-            soft_returns=window_sums((self.shape_rewards(paths.rewards) + bonuses) * valid, gamma, window),
+            soft_returns=window_sums((self.reward_normaliser(paths.rewards) + bonuses) * valid, gamma, window),
             log_prob_sums=window_sums(log_probs * valid, gamma, window),
             valid=valid,
             value_weight=1 if self.critic else settings.value_ratio,
@@ -136,10 +136,10 @@ class PCL(PathConsistency[PCLSettings]):
     }
 
     @classmethod
-    def blueprint(cls, config: Config, spaces: Spaces) -> Blueprint:
+    def policy_spec(cls, config: Config, spaces: Spaces) -> PolicySpec:
         assert isinstance(config.algo, PCLSettings)
         one_network = config.algo.variant == "unified" or bool(spaces.memory)
-        return Blueprint(spaces=spaces, network=config.network, value_head=one_network)
+        return PolicySpec(spaces=spaces, network=config.network, value_head=one_network)
 
     @classmethod
     def objection(cls, config: Config, spaces: Spaces) -> str | None:
@@ -148,10 +148,10 @@ class PCL(PathConsistency[PCLSettings]):
             return "the unified variant needs an algo.temperature above 0"
         return super().objection(config, spaces)
 
-    def draw(self, count: int) -> list[Paths]:
+    def draw(self, count: int) -> list[SequenceBatch]:
         """Half are the newest experience, and half are replayed by their episodes' returns."""
         settings, fresh = self.settings, count // 2
-        recency = 1 / (self.context.config.env.count * settings.length)
+        recency = 1 / (self.context.env_count * settings.length)
         newest = self.replay.windows(fresh, settings.length, recency)
         return [newest, self.replay.episodes(count - fresh, settings.length, settings.greed)]
 

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from mentee.core.batches import Examples, Inputs, map_tensors
+from mentee.core.batches import ExpertBatch, Inputs, map_tensors
 from mentee.core.rollout import Rollout
 from mentee.core.settings import Adjustable, Count, Positive, Weight
 from mentee.learner.algorithm import Algorithm, Context, Stats
@@ -96,7 +96,7 @@ class PPO(Algorithm[PPOSettings]):
         self.kl_weight.copy_(adapt_kl_weight(self.kl_weight, kl, settings.target_kl).clamp(2**-10, 2**10))
         return stats | {"kl": kl, "kl_weight": self.kl_weight}
 
-    def update(self, states: Inputs, recorded: Recorded, examples: Examples | None) -> Stats:
+    def update(self, states: Inputs, recorded: Recorded, examples: ExpertBatch | None) -> Stats:
         settings = self.settings
         distribution, values = self.evaluate(states)
         ratios = (distribution.log_prob(recorded.actions) - recorded.log_probs).exp()

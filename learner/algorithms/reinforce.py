@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from mentee.core.batches import Inputs, map_tensors
-from mentee.core.devices import upload
 from mentee.core.rollout import Rollout, returns_to_go
 from mentee.core.settings import Adjustable, AlgorithmSettings, Count, Weight
+from mentee.core.system.devices import upload
 from mentee.learner.algorithm import Algorithm, Context, Stats
 from mentee.learner.losses import policy_gradient_loss, standardise
 from mentee.learner.on_policy import FreshBatch
@@ -68,7 +68,7 @@ class Reinforce(Algorithm[ReinforceSettings]):
         return stats
 
     def _returns(self, rewards: Tensor) -> Tensor:
-        shaped = self.shape_rewards(rewards).cpu().numpy()
+        shaped = self.reward_normaliser(rewards).cpu().numpy()
         return upload(returns_to_go(shaped, np.zeros(len(shaped), bool), self.settings.gamma), self.device)
 
     def _cut_into_episodes(self, batch: FreshBatch) -> None:

@@ -8,18 +8,18 @@ import torch
 from torch import Tensor, nn
 
 from mentee.core.actions import ContinuousActions, MultiActions
-from mentee.core.batches import Examples, Inputs, Paths
-from mentee.core.devices import upload
-from mentee.core.networks import ValueNetwork
-from mentee.core.policy import Blueprint
+from mentee.core.batches import ExpertBatch, Inputs, SequenceBatch
+from mentee.core.nn.encoders import ValueNetwork
+from mentee.core.nn.policy import PolicySpec
 from mentee.core.rollout import Rollout
 from mentee.core.settings import Adjustable, Config, Count, Fraction, Positive
 from mentee.core.spaces import MASK, Spaces
+from mentee.core.system.devices import upload
 from mentee.learner.algorithm import Context, Stats
 from mentee.learner.critics import Critics
 from mentee.learner.losses import retrace
 from mentee.learner.off_policy import OffPolicy, OffPolicySettings
-from mentee.learner.optimisers import Adam, follow, minimise
+from mentee.learner.optimisers import Adam, minimise, polyak_update
 
 _ENTROPY_SHARE = 0.3
 
@@ -94,8 +94,8 @@ class SAC(OffPolicy[SACSettings]):
     has_values = False
 
     @classmethod
-    def blueprint(cls, config: Config, spaces: Spaces) -> Blueprint:
-        return Blueprint(spaces=spaces, network=config.network, squashed=not spaces.discrete)
+    def policy_spec(cls, config: Config, spaces: Spaces) -> PolicySpec:
+        return PolicySpec(spaces=spaces, network=config.network, head="standard" if spaces.discrete else "squashed")
 
     @classmethod
     def objection(cls, config: Config, spaces: Spaces) -> str | None:
@@ -112,7 +112,7 @@ class SAC(OffPolicy[SACSettings]):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        settings, spaces, network, dtype = self.settings, self.spaces, context.config.network, self.hidden_dtype
+        settings, spaces, network, dtype = self.settings, self.spaces, self.network_settings, self.hidden_dtype
         self.critics = Critics(spaces, network, settings.critics, settings.layer_norm, dtype).to(self.device)
         self.value = ValueNetwork(spaces, network, dtype).to(self.device) if settings.variant == "original" else None
         self.target = copy.deepcopy(self.value or self.critics).requires_grad_(False)
@@ -121,7 +121,7 @@ class SAC(OffPolicy[SACSettings]):
         self.critic_optimiser = Adam(critic_weights, settings.rate)
         tuned = [self.log_temperature] if settings.variant == "automatic" else []
         self.policy_optimiser = Adam([*self.policy.parameters(), *tuned], settings.rate)
-        self._following = list(self.target.parameters()), list((self.value or self.critics).parameters())
+        self._target_pairs = list(self.target.parameters()), list((self.value or self.critics).parameters())
         self._graphed_critic_update = self.graphed(self.update_critics)
         self._graphed_policy_update = self.graphed(self.update_policy)
 
@@ -130,8 +130,8 @@ class SAC(OffPolicy[SACSettings]):
             self.log_temperature.data.fill_(math.log(self.settings.temperature))
         return super().learn(rollouts, steps)
 
-    def settle(self) -> None:
-        follow(*self._following, rate=1)
+    def sync_targets(self) -> None:
+        polyak_update(*self._target_pairs, rate=1)
 
     def update(self) -> Stats:
         settings = self.settings
@@ -145,7 +145,7 @@ class SAC(OffPolicy[SACSettings]):
             return stats
         return stats | self._graphed_policy_update(paths.states_at(0), noise[0], self.draw_examples())
 
-    def update_critics(self, paths: Paths, noise: Tensor, members: Tensor | None) -> Stats:
+    def update_critics(self, paths: SequenceBatch, noise: Tensor, members: Tensor | None) -> Stats:
         actions, states = paths.actions[0], self.policy.normalise(paths.states_at(0))
         targets = self._targets(paths, noise.flatten(0, 1), members)
         if self.spaces.discrete:
@@ -159,10 +159,10 @@ class SAC(OffPolicy[SACSettings]):
                 value_targets = self._soft_values(choices, self.critics(states, choices.actions, members).amin(0))
             loss = loss + 0.5 * (self.value(states) - value_targets).square().mean()
         minimise(loss, self.critic_optimiser)
-        follow(*self._following, self.settings.target_rate)
+        polyak_update(*self._target_pairs, self.settings.target_rate)
         return {"value_loss": loss.detach()}
 
-    def update_policy(self, observations: Inputs, noise: Tensor, examples: Examples | None) -> Stats:
+    def update_policy(self, observations: Inputs, noise: Tensor, examples: ExpertBatch | None) -> Stats:
         settings, states = self.settings, self.policy.normalise(observations)
         choices = self._choices(self.policy(states)[0], noise)
         values = self.critics(states, choices.actions)
@@ -185,7 +185,7 @@ class SAC(OffPolicy[SACSettings]):
         return _ENTROPY_SHARE * math.log(width) if self.spaces.discrete else -width
 
     @torch.no_grad()
-    def _targets(self, paths: Paths, noise: Tensor, members: Tensor | None) -> Tensor:
+    def _targets(self, paths: SequenceBatch, noise: Tensor, members: Tensor | None) -> Tensor:
         """One pass over every step's successor, flat. A path's last has no action, so its first stands in."""
         successors = self.policy.normalise({name: frames[1:].flatten(0, 1) for name, frames in paths.states.items()})
         actions, shape = paths.actions.roll(-1, 0).flatten(0, 1), paths.valid.shape
@@ -201,7 +201,7 @@ class SAC(OffPolicy[SACSettings]):
             chosen, played = critics.of_features(*both, members).amin(0).split([len(features), later])
         values = self.target(successors) if self.value else self._soft_values(choices, chosen)
         played, log_probs = (part[:later].view(-1, shape[1]) for part in (played, distribution.log_prob(actions)))
-        rewards = self.shape_rewards(paths.rewards)
+        rewards = self.reward_normaliser(paths.rewards)
         return retrace(paths, rewards, values.view(shape), played, log_probs, self.settings.gamma)
 
     def _choices(self, distribution: Any, noise: Tensor) -> Choices:

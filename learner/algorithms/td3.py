@@ -11,19 +11,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mentee.core.actions import ContinuousActions
-from mentee.core.batches import Examples, GoodEpisodes, Inputs, Paths, map_tensors
-from mentee.core.devices import upload
+from mentee.core.actions import Actions, ContinuousActions
+from mentee.core.batches import ExpertBatch, GoodEpisodes, Inputs, SequenceBatch, map_tensors
+from mentee.core.exploration import Exploration
 from mentee.core.rollout import Rollout
 from mentee.core.settings import Adjustable, Config, Count, Fraction, Positive, Weight, Whole
 from mentee.core.spaces import Spaces
+from mentee.core.system.devices import upload
 from mentee.learner.algorithm import Context, Stats
-from mentee.learner.augmentation import shift_images
 from mentee.learner.critics import Critics
 from mentee.learner.hindsight import FUTURE, Goal, goal_columns, relabel
+from mentee.learner.imitation.augmentation import shift_images
 from mentee.learner.losses import action_errors, ascent_loss, path_returns
 from mentee.learner.off_policy import OffPolicy, OffPolicySettings
-from mentee.learner.optimisers import Adam, follow, minimise, trainable
+from mentee.learner.optimisers import Adam, minimise, polyak_update, trainable
 
 # The stride grows from this share of its size, over so many updates.
 _FIRST_STRIDE, _MATURE_UPDATES = 0.25, 3000
@@ -60,11 +61,19 @@ class TD3Settings(OffPolicySettings):
     hindsight: Adjustable[Fraction] = 0.8
     """Given a `goal`: the part of the agent's other rows in each batch that get a goal which they later reached."""
 
-    def shape_noise(self, noise: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+
+class HeldNoise(Exploration):
+    """Gaussian noise whose size is itself random, and log-normal. Each draw is held for some steps."""
+
+    def __init__(self, spread: float, steps: int) -> None:
+        self._spread = spread
+        self._steps = steps
+
+    def noise(self, actions: Actions, rng: np.random.Generator, length: int) -> np.ndarray:
         # Small noise lets a precise task succeed, and only large noise finds what the policy is nowhere near.
-        draws = noise[:: self.noise_steps]
-        draws = draws * np.exp(self.noise_spread * rng.standard_normal(draws.shape, np.float32))
-        return draws.repeat(self.noise_steps, axis=0)[: len(noise)]
+        draws = super().noise(actions, rng, length)[:: self._steps]
+        draws = draws * np.exp(self._spread * rng.standard_normal(draws.shape, np.float32))
+        return draws.repeat(self._steps, axis=0)[:length]
 
 
 class Transitions(NamedTuple):
@@ -122,6 +131,10 @@ class TD3(OffPolicy[TD3Settings]):
     has_values = False
 
     @classmethod
+    def exploration(cls, settings: TD3Settings) -> Exploration:
+        return HeldNoise(settings.noise_spread, settings.noise_steps)
+
+    @classmethod
     def objection(cls, config: Config, spaces: Spaces) -> str | None:
         if not isinstance(spaces.actions, ContinuousActions) or not spaces.actions.bounded:
             return "it needs continuous actions with finite bounds"
@@ -131,24 +144,24 @@ class TD3(OffPolicy[TD3Settings]):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self.critics = Critics(self.spaces, context.config.network, 2, True, self.hidden_dtype).to(self.device)
+        self.critics = Critics(self.spaces, self.network_settings, 2, True, self.hidden_dtype).to(self.device)
         self.target = copy.deepcopy(self.critics).requires_grad_(False)
         self.policy.log_std.requires_grad_(False)
         self.trained_policy = copy.deepcopy(self.policy)
         self.critic_optimiser = Adam(self.critics.parameters(), self.settings.rate)
         self.policy_optimiser = Adam(self.trained_policy.parameters(), self.settings.rate)
-        self._following = list(self.target.parameters()), list(self.critics.parameters())
+        self._target_pairs = list(self.target.parameters()), list(self.critics.parameters())
         self._averaging = trainable(self.policy.parameters()), self.policy_optimiser.weights
         self._graphed_critic_update = self.graphed(self.update_critics)
         self._graphed_policy_update = self.graphed(self.update_policy)
         self._good = GoodEpisodes(np.empty(0, np.int64))
         self._goal_columns = goal_columns(self.spaces)
-        self.settle()
+        self.sync_targets()
 
-    def settle(self) -> None:
+    def sync_targets(self) -> None:
         self.policy.set_deviation(self.settings.noise)
-        follow(*self._following, rate=1)
-        follow(self._averaging[1], self._averaging[0], rate=1)
+        polyak_update(*self._target_pairs, rate=1)
+        polyak_update(self._averaging[1], self._averaging[0], rate=1)
 
     def adjust(self, section: str, name: str, value: float) -> None:
         super().adjust(section, name, value)
@@ -194,10 +207,10 @@ class TD3(OffPolicy[TD3Settings]):
         predictions = self.critics(self.policy.normalise(batch.states), batch.actions).squeeze(-1)
         loss = (predictions - targets).square().mean()
         minimise(loss, self.critic_optimiser)
-        follow(*self._following, self.settings.target_rate)
+        polyak_update(*self._target_pairs, self.settings.target_rate)
         return {"value_loss": loss.detach()}
 
-    def update_policy(self, observations: Inputs, examples: Examples, stride: Tensor) -> Stats:
+    def update_policy(self, observations: Inputs, examples: ExpertBatch, stride: Tensor) -> Stats:
         states = self.policy.normalise(observations)
         actions = self._actions(states)
         played = actions.detach().clamp(-1, 1).requires_grad_()
@@ -206,10 +219,10 @@ class TD3(OffPolicy[TD3Settings]):
         errors = action_errors(self._actions(self.example_inputs(examples)), examples.actions.clamp(-1, 1))
         imitation = errors.square().mean()
         minimise(ascent + imitation, self.policy_optimiser)
-        follow(*self._averaging, self.settings.averaging)
+        polyak_update(*self._averaging, self.settings.averaging)
         return {"policy_loss": ascent.detach(), "expert_loss": imitation.detach()}
 
-    def good_examples(self) -> Examples:
+    def good_examples(self) -> ExpertBatch:
         """The demonstrations' share is what is left of their pull, and the agent's good episodes fill the rest."""
         expert, count = self.context.expert, self.expert_settings.batch
         if not len(self._good.steps):
@@ -223,7 +236,7 @@ class TD3(OffPolicy[TD3Settings]):
     def _actions(self, states: Inputs) -> Tensor:
         return self.trained_policy(states)[0].mean
 
-    def _draw(self, count: int) -> list[Paths]:
+    def _draw(self, count: int) -> list[SequenceBatch]:
         settings, parts = self.settings, []
         if len(self._good.steps) and (good := int(count * settings.good_share)):
             parts.append(self.replay.windows_at(self.rng.choice(self._good.steps, good), settings.horizon))
@@ -234,7 +247,7 @@ class TD3(OffPolicy[TD3Settings]):
             count -= relabelled
         return [self.replay.windows(count, settings.horizon), *parts]
 
-    def _transitions(self, paths: Paths) -> Transitions:
+    def _transitions(self, paths: SequenceBatch) -> Transitions:
         states, successors = (shift_images(paths.states_at(end), self.spaces, self.rng) for end in (0, -1))
-        returns, discounts = path_returns(paths, self.shape_rewards(paths.rewards), self.settings.gamma)
+        returns, discounts = path_returns(paths, self.reward_normaliser(paths.rewards), self.settings.gamma)
         return Transitions(states, paths.actions[0].clamp(-1, 1), returns, discounts, successors)

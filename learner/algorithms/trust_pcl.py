@@ -5,13 +5,13 @@ import copy
 import torch
 from torch import Tensor
 
-from mentee.core.batches import Examples, Inputs, Paths
+from mentee.core.batches import ExpertBatch, Inputs, SequenceBatch
 from mentee.core.rollout import Rollout
 from mentee.core.settings import Adjustable, Fraction, Positive, Weight
 from mentee.learner.algorithm import Context, Stats
 from mentee.learner.algorithms.pcl import PathConsistency, PathSettings
 from mentee.learner.losses import smallest_penalty
-from mentee.learner.optimisers import follow
+from mentee.learner.optimisers import polyak_update
 
 _EPISODES_CONSULTED = 20
 _EPISODES_NEEDED = 9
@@ -53,7 +53,7 @@ class TrustPCL(PathConsistency[TrustPCLSettings]):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.lagged = torch.nn.ModuleList(copy.deepcopy(self.networks)).requires_grad_(False)
-        self._following = list(self.lagged.parameters()), self.weights
+        self._target_pairs = list(self.lagged.parameters()), self.weights
         self.register_buffer("penalty", torch.ones((), device=self.device))
 
     def learn(self, rollouts: list[Rollout], steps: int) -> Stats:
@@ -61,20 +61,20 @@ class TrustPCL(PathConsistency[TrustPCLSettings]):
         stats = super().learn(rollouts, steps)
         returns, lengths = self.replay.latest_episodes(_EPISODES_CONSULTED)
         if len(returns) >= _EPISODES_NEEDED:
-            scaled = returns * float(self.shape_rewards.scale)
+            scaled = returns * float(self.reward_normaliser.scale)
             wanted = smallest_penalty(scaled, settings.max_kl * lengths.mean(), settings.min_penalty)
             self.penalty += (wanted - self.penalty) * (1 - (1 - settings.lag_rate) ** (self.updates - updates_before))
         return stats | {"kl_weight": self.penalty}
 
-    def settle(self) -> None:
-        follow(*self._following, rate=1)
+    def sync_targets(self) -> None:
+        polyak_update(*self._target_pairs, rate=1)
 
-    def draw(self, count: int) -> list[Paths]:
+    def draw(self, count: int) -> list[SequenceBatch]:
         return [self.replay.windows(count, self.settings.length, self.settings.recency)]
 
-    def update_on(self, paths: Paths, examples: Examples | None) -> Stats:
+    def update_on(self, paths: SequenceBatch, examples: ExpertBatch | None) -> Stats:
         stats = super().update_on(paths, examples)
-        follow(*self._following, self.settings.lag_rate)
+        polyak_update(*self._target_pairs, self.settings.lag_rate)
         return stats
 
     @torch.no_grad()

@@ -9,22 +9,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mentee.actors.catalogue import make_unlimited, visible
-from mentee.actors.evaluation import play_games
-from mentee.actors.playback import checked_steps, render
-from mentee.cluster.own_redis import sign_in
-from mentee.core.action_log import ActionLog, LoggedGame
+from mentee.actors.envs.factory import make_unlimited, visible
+from mentee.actors.evaluation import Evaluator
 from mentee.core.batches import gather_frames
 from mentee.core.errors import MenteeError
-from mentee.core.files import write_atomically
-from mentee.core.policy import Policy
+from mentee.core.nn.policy import Policy
 from mentee.core.rollout import Rollout
 from mentee.core.seeds import FIRST_GAP_GAME, Purpose
-from mentee.core.settings import SET_PREFIX
-from mentee.demos.converting import write
-from mentee.demos.loading import load_demonstrations
-from mentee.replay.chunks import unpack
-from mentee.trained import Trained
+from mentee.core.system.files import write_atomically
+from mentee.demos.create.generate import Source
+from mentee.demos.dataset import load_dataset
+from mentee.demos.formats.writer import write
+from mentee.demos.logs.action_log import ActionLog, LoggedEpisode
+from mentee.demos.logs.playback import checked_steps, play_back
+from mentee.replay.store.chunks import unpack
+from mentee.run.trained import TrainedPolicy
 
 _MOST_GAPS = 8
 _MOST_KNOWN_STATES, _STATES_SAMPLED, _BATCH = 100_000, 1000, 512
@@ -35,31 +34,30 @@ _RUN_UP = 8
 
 
 class _Straying(NamedTuple):
-    game: LoggedGame
+    game: LoggedEpisode
     step: int
     features: Tensor
     steps_lost: int
 
 
-def report_gaps(trained: Trained, folder: Path, episodes: int) -> list[dict[str, Any]]:
+def report_gaps(trained: TrainedPolicy, folder: Path, episodes: int) -> list[dict[str, Any]]:
     """For each gap, the worst first: its figures, a picture, and an action log that ends just before it."""
     config, policy = trained.config, trained.policy
     if not config.expert.demos:
         raise MenteeError("The run has no demonstrations, so it needs them everywhere. Start with `demos record`.")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise MenteeError(f"{folder} exists already. Choose another name, or remove it.")
-    if any(source.startswith(SET_PREFIX) for source in config.expert.demos):
-        config = config.model_copy(update={"replay": sign_in(config.replay)})
     trained.folder.fetch_demonstrations()
-    chunks = load_demonstrations(config, trained.spaces, trained.folder.added_files(), to_train=False).chunks
+    sources = [Source(str(name)) for name in (*config.expert.demos, *trained.folder.added_files())]
+    chunks = load_dataset(config, trained.spaces, sources, to_train=False).chunks
     thinning = -(-sum(chunks.sizes) // _MOST_KNOWN_STATES)
     known = torch.cat([_features(policy, unpack(chunk))[::thinning] for chunk in chunks])
     usual = _usual_distance(known)
     numbers = range(FIRST_GAP_GAME, FIRST_GAP_GAME + episodes)
-    played = play_games(policy, config, numbers, trained.greedy, Purpose.DEMONSTRATION)
-    games = [game.logged() for game in played]
+    played = Evaluator.of(policy, config).play(numbers, Purpose.DEMONSTRATION)
+    games = [LoggedEpisode.of(game.seed, game.score, game.actions) for game in played]
     strayings: list[_Straying] = []
-    for game, (rollout, _) in zip(games, render(enumerate(games, 1), config.env), strict=True):
+    for game, (rollout, *_) in zip(games, play_back(enumerate(games, 1), config.env), strict=True):
         strayings += _strayings(game, rollout, _features(policy, rollout), known, usual)
     gaps = [
         _describe(group, trained, folder / f"gap-{rank}")
@@ -88,7 +86,7 @@ def _usual_distance(known: Tensor) -> float:
 
 
 def _strayings(
-    game: LoggedGame, rollout: Rollout, features: Tensor, known: Tensor, usual: float
+    game: LoggedEpisode, rollout: Rollout, features: Tensor, known: Tensor, usual: float
 ) -> Iterator[_Straying]:
     """The first, if any, after the game's last reward."""
     far = torch.cat([torch.cdist(batch, known).amin(1) for batch in features.split(_BATCH)]).numpy() > usual
@@ -114,7 +112,7 @@ def _grouped(strayings: list[_Straying], radius: float) -> list[list[_Straying]]
     return groups
 
 
-def _describe(group: list[_Straying], trained: Trained, stem: Path) -> dict[str, Any]:
+def _describe(group: list[_Straying], trained: TrainedPolicy, stem: Path) -> dict[str, Any]:
     import cv2
 
     env, (game, at, *_) = trained.config.env, group[0]
@@ -132,6 +130,6 @@ def _describe(group: list[_Straying], trained: Trained, stem: Path) -> dict[str,
     length = max(1, at - _RUN_UP)
     if length <= at:
         gap["start"] = stem.with_suffix(".json").name
-        start = LoggedGame(seed=game.seed, score=sum(rewards[:length]), actions=game.actions[:length])
+        start = LoggedEpisode(seed=game.seed, score=sum(rewards[:length]), actions=game.actions[:length])
         write(ActionLog(env=env, games=[start]), stem.with_suffix(".json"), None)
     return gap

@@ -8,15 +8,15 @@ from typing import Any
 
 from gymnasium.spaces import Discrete
 
-from mentee.actors.gym_spaces import read_actions
-from mentee.actors.registry import find_spec
-from mentee.actors.screens import engine_of
+from mentee.actors.envs.gym.registry import find_spec
+from mentee.actors.envs.gym.spaces import read_actions
+from mentee.actors.envs.screens import engine_of
 from mentee.core.errors import MenteeError, notify
-from mentee.core.own_code import is_code
 from mentee.core.settings import EnvSettings
 from mentee.core.spaces import Choice, Spaces, pick
-from mentee.replay.files import find_files
-from mentee.replay.recordings import Declaration
+from mentee.core.user_code import is_code
+from mentee.demos.arrays.recording import Declaration
+from mentee.demos.formats.reader import find_files
 
 
 def check_declaration(declared: Declaration, settings: EnvSettings, spaces: Spaces) -> None:

@@ -7,17 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mentee.config.diff import comparable, differing_keys
 from mentee.core.errors import MenteeError, notify
-from mentee.core.files import parse_row, whole_lines
-from mentee.likeness import comparable, differing_keys
-from mentee.run_folder import RunFolder
+from mentee.core.system.files import parse_row, whole_lines
+from mentee.run.folder import RunFolder
 
 # A curve has fewer pixels than this, and the score is a running mean already.
 _MOST_ROWS = 2000
 _MOST_RUNS = 1000
 
 
-class Run(NamedTuple):
+class RunMetrics(NamedTuple):
     name: str
     settings: dict[str, str]
     columns: dict[str, np.ndarray]  # by metric, NaN where a row has no value
@@ -25,27 +25,27 @@ class Run(NamedTuple):
 
 class Group(NamedTuple):
     label: str
-    runs: list[Run]
+    runs: list[RunMetrics]
 
     @property
     def settings(self) -> dict[str, str]:
         return self.runs[0].settings
 
 
-def read_runs(locations: Iterable[str | os.PathLike[str]]) -> list[Run]:
+def read_runs(locations: Iterable[str | os.PathLike[str]]) -> list[RunMetrics]:
     """Each is a run, or a folder of runs such as a sweep's."""
     found = {str(run): run for location in locations for run in RunFolder.all_at(location)}
     if not 0 < len(found) <= _MOST_RUNS:
         raise MenteeError(f"A report takes from 1 to {_MOST_RUNS:,} runs, not {len(found):,}.")
     runs = []
     for folder in map(RunFolder, found):
-        settings = comparable(folder.read_config(), folder)
+        settings = comparable(folder.read_config(), folder.path)
         settings.pop("seed", None)
-        runs.append(Run(folder.name, settings, _read_columns(folder)))
+        runs.append(RunMetrics(folder.name, settings, _read_columns(folder)))
     return runs
 
 
-def grouped(runs: list[Run]) -> list[Group]:
+def grouped(runs: list[RunMetrics]) -> list[Group]:
     """Each is labelled by as few settings as tell it from the others."""
     alike = defaultdict(list)
     for run in runs:

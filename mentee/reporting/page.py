@@ -15,13 +15,13 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from mentee.config.diff import differing_keys
 from mentee.core.errors import MenteeError
-from mentee.core.files import users_path, write_atomically
-from mentee.display import figure
-from mentee.likeness import differing_keys
-from mentee.metrics import ACTOR_STAGES, LEARNER_STAGES
+from mentee.core.system.files import users_path, write_atomically
 from mentee.reporting import statistics
-from mentee.reporting.groups import Group, Run, grouped, read_runs
+from mentee.reporting.groups import Group, RunMetrics, grouped, read_runs
+from mentee.run.display import figure
+from mentee.run.metrics import ACTOR_STAGES, LEARNER_STAGES
 
 _SCORES = ("score", "eval/score")
 _STANDING = ("success", "demos/score")
@@ -60,11 +60,11 @@ def _section(env: str | None, groups: list[Group]) -> dict[str, Any]:
     }
 
 
-def _finals(runs: list[Run]) -> dict[str, statistics.Estimate | None]:
+def _finals(runs: list[RunMetrics]) -> dict[str, statistics.Estimate | None]:
     return {metric: statistics.final(runs, metric) for metric in (*_SCORES, *_STANDING, "steps", "seconds")}
 
 
-def _shares(runs: list[Run]) -> dict[str, float]:
+def _shares(runs: list[RunMetrics]) -> dict[str, float]:
     shares = {}
     for stage in ACTOR_STAGES + LEARNER_STAGES:
         means = [values.mean() for _, values in statistics.series(runs, f"time/{stage}", "steps")]

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mentee.reporting.groups import Run
+from mentee.reporting.groups import RunMetrics
 
 _RESAMPLES = 1000
 _POINTS = 200
@@ -29,13 +29,13 @@ def estimate(values: np.ndarray) -> Estimate:
     return Estimate(interquartile_mean(values), *np.percentile(resampled, [2.5, 97.5], axis=1))
 
 
-def series(runs: list[Run], metric: str, axis: str) -> list[tuple[np.ndarray, np.ndarray]]:
+def series(runs: list[RunMetrics], metric: str, axis: str) -> list[tuple[np.ndarray, np.ndarray]]:
     """The places and values of each run that has any."""
     known = [(run.columns, np.isfinite(run.columns[metric])) for run in runs if metric in run.columns]
     return [(columns[axis][rows], columns[metric][rows]) for columns, rows in known if rows.any()]
 
 
-def curve(runs: list[Run], metric: str, axis: str) -> tuple[np.ndarray, Estimate] | None:
+def curve(runs: list[RunMetrics], metric: str, axis: str) -> tuple[np.ndarray, Estimate] | None:
     """From where every run has a value. One that has ended keeps its last, or the quickest would drop out."""
     if not (lines := series(runs, metric, axis)):
         return None
@@ -43,6 +43,6 @@ def curve(runs: list[Run], metric: str, axis: str) -> tuple[np.ndarray, Estimate
     return grid, estimate(np.column_stack([np.interp(grid, x, y) for x, y in lines]))
 
 
-def final(runs: list[Run], metric: str) -> Estimate | None:
+def final(runs: list[RunMetrics], metric: str) -> Estimate | None:
     lasts = [values[-1] for _, values in series(runs, metric, "steps")]
     return Estimate(*np.ravel(estimate(np.array([lasts])))) if lasts else None

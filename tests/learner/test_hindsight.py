@@ -7,8 +7,8 @@ import torch
 from mentee.core.actions import ContinuousActions
 from mentee.core.spaces import VECTOR, Numbers, Spaces
 from mentee.learner.hindsight import Goal, goal_columns, relabel
-from tests.learner.probes import watch
-from tests.learner.rig import build, random_rollout
+from tests.support.algorithms import build, random_rollout
+from tests.support.probes import watch
 
 PARTS = tuple(Numbers(path=(name,), shape=(1,)) for name in ("achieved_goal", "observation", "desired_goal"))
 SPACES = Spaces(vector_parts=PARTS, actions=ContinuousActions(shape=(2,), low=(-1, -1), high=(1, 1)))

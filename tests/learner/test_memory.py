@@ -6,18 +6,16 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from mentee.actors.catalogue import describe
-from mentee.actors.collector import Collector
-from mentee.actors.inference import LocalInference
+from mentee.actors.envs.factory import describe_env
 from mentee.core.batches import FOLLOWS
-from mentee.core.layers import Memory
 from mentee.core.messages import Weights
+from mentee.core.nn.layers import Memory
 from mentee.core.rollout import Rollout
 from mentee.core.settings import EnvSettings
 from mentee.core.spaces import MEMORY, VECTOR
 from mentee.learner.on_policy import FreshBatch
-from tests.learner.probes import scramble
-from tests.learner.rig import build, vector_spaces
+from tests.support.algorithms import build, collector_for, vector_spaces
+from tests.support.probes import scramble
 
 
 def test_it_is_pytorchs_gru_in_values_and_gradients():
@@ -43,11 +41,10 @@ def test_the_learner_recomputes_what_the_actor_did(stack):
     env = EnvSettings(
         id="tests.envs:Countdown-v0", count=4, frame_stack=stack, kwargs={"lengths": [3, 11], "cut": True}
     )
-    settings, spaces, _ = describe(env)
+    settings, spaces, _ = describe_env(env)
     spaces = spaces.model_copy(update={"memory": 5})
     ppo = scramble(build("ppo", spaces, {"env": settings.model_dump(), "network.normalise": True}))
-    collector = Collector(ppo.context.config, spaces)
-    collector.hold(dict.fromkeys(range(4), 0), LocalInference(ppo.blueprint(ppo.context.config, spaces)))
+    collector = collector_for(ppo)
     weights = Weights(0, {name: tensor.numpy() for name, tensor in ppo.policy.state_dict().items()})
     rollout = [collector.collect(weights).rollouts[0] for _ in range(2)][-1]
     before_each_step = rollout.observations[MEMORY][stack - 1 :]
@@ -76,7 +73,7 @@ def test_demonstrations_come_in_sequences_that_restart_with_each_game():
     cache = build("pcl", spaces).replay
     for game in range(3):
         frames = {VECTOR: np.float32([[game, step, 0] for step in range(6)])}
-        cache.add(Rollout.of_game(frames, 1, np.zeros(5, int), np.zeros(5), np.arange(5) == 4))
+        cache.add(Rollout.of_episode(frames, 1, np.zeros(5, int), np.zeros(5), np.arange(5) == 4))
     states = cache.examples(80, length=8).states
     games, steps, _ = states[VECTOR].view(8, 10, 3).unbind(-1)
     assert torch.equal(states[FOLLOWS][1:], (games.diff(dim=0) == 0) & (steps.diff(dim=0) == 1))

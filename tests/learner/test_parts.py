@@ -6,15 +6,15 @@ import torch
 from torch import distributions as td
 from torch.testing import assert_close
 
-from mentee.core.distributions import Categorical, Gaussian, Squashed
-from mentee.core.moments import RunningMoments
+from mentee.core.nn.distributions import Categorical, Gaussian, Squashed
+from mentee.core.nn.normalisers import RunningMoments
 from mentee.core.rollout import Rollout, returns_to_go
 from mentee.core.settings import AlgorithmSettings
 from mentee.core.spaces import VECTOR
 from mentee.learner.losses import adapt_kl_weight, less_group_baseline, smallest_penalty, trajectory_kl, vtrace
 from mentee.learner.optimisers import Adam, RMSProp, minimise
-from mentee.learner.rewards import RewardShaper
-from tests.learner.rig import build, random_rollout, vector_spaces
+from mentee.learner.rewards import RewardNormaliser
+from tests.support.algorithms import build, random_rollout, vector_spaces
 
 
 def categorical():
@@ -115,14 +115,14 @@ def test_running_moments_equal_those_of_all_the_samples():
     samples = torch.randn(500, 3) * torch.tensor([0.1, 50, 0]) + torch.tensor([100, -3, 7.3])
     moments = RunningMoments(3)
     for part in samples.split([1, 2, 97, 400]):
-        moments.absorb(part)
+        moments.update(part)
     variance, mean = torch.var_mean(samples.double(), dim=0, correction=0)
     assert_close((moments.mean.double(), moments.variance.double()), (mean, variance), rtol=1e-3, atol=0)
     assert_close(moments(samples).std(0, correction=0), torch.tensor([1.0, 1, 0]), rtol=1e-3, atol=0)
 
 
 def test_rewards_are_divided_by_the_deviation_of_the_running_return():
-    shaper = RewardShaper(AlgorithmSettings(name="any", gamma=0.9, rewards="normalised"))
+    shaper = RewardNormaliser(AlgorithmSettings(name="any", gamma=0.9, rewards="normalised"))
     carried, returns = np.zeros(3), []
     for seed in range(3):
         rollout = random_rollout(vector_spaces(), seed)
@@ -136,12 +136,12 @@ def test_rewards_are_divided_by_the_deviation_of_the_running_return():
 
 def test_a_rare_reward_is_worth_the_same_to_the_agent_and_in_the_experts_return():
     rewards = np.arange(400) == 399
-    game = Rollout.of_game({VECTOR: np.zeros((401, 3), "f")}, 1, np.zeros(400, int), rewards, rewards)
+    game = Rollout.of_episode({VECTOR: np.zeros((401, 3), "f")}, 1, np.zeros(400, int), rewards, rewards)
     algorithm = build("ppo", vector_spaces(), expert=game, rewards="normalised")
-    algorithm.shape_rewards.observe(game)
+    algorithm.reward_normaliser.observe(game)
     last_step = algorithm.context.expert.examples_at(np.array([399]))
     term = algorithm.expert_term(last_step, "reward", {}) / algorithm.expert_term(last_step, "simple", {})
-    assert [term.item(), algorithm.shape_rewards(torch.tensor(1.0)).item()] == pytest.approx([10, 10])
+    assert [term.item(), algorithm.reward_normaliser(torch.tensor(1.0)).item()] == pytest.approx([10, 10])
 
 
 @pytest.mark.parametrize("scale", [1e-30, 1e-6, 1, 1e30])

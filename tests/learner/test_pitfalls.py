@@ -9,11 +9,11 @@ import torch
 from torch.testing import assert_close
 
 from mentee.core.errors import MenteeError
-from mentee.core.messages import Harvest
+from mentee.core.messages import SampleResult
 from mentee.core.spaces import VECTOR
-from mentee.learner.checkpoint import CheckpointFolder, Manifest
-from tests.learner import slow
-from tests.learner.rig import VARIANTS, Feed, build, random_rollout, train, vector_spaces
+from mentee.run.checkpoint import CheckpointFolder, Manifest
+from tests.support import slow
+from tests.support.algorithms import VARIANTS, Feed, build, random_rollout, train, vector_spaces
 
 _QUICK_SAC = {"entropy_in_target": False, "target_rate": 0.5, "updates_per_step": 0.125, "rate": 0.05}
 _QUICK_PCL = {"temperature": 1e-6, "rate": 0.1, "updates_per_step": 1 / 16, "value_ratio": 1}
@@ -63,20 +63,21 @@ def test_replay_never_pairs_a_step_with_another_episode(cut):
 def test_no_reset_is_trained_on(name):
     feed = train(name, "Countdown", {"lengths": [3]}, 300, steps=5)
     steps = [step for rollout in feed.rollouts for stretch in slow.stretches(rollout) for step in stretch]
-    assert (len(steps), feed.learner.progress.episodes) == (300, 100)
+    assert (len(steps), feed.loop.progress.episodes) == (300, 100)
     assert all(step.reward == 1 and (step.successor - step.state).tolist() == [0, 1] for step in steps)
 
 
 def feed_of(variant, spaces, batches, alter=lambda rollout: rollout, seed=0, sections=None, **algo):
     def play(weights):
-        return Harvest([alter(random_rollout(spaces, weights.version, version=weights.version))], steps=24)
+        return SampleResult([alter(random_rollout(spaces, weights.version, version=weights.version))], steps=24)
 
     sections = {"stop.steps": 24 * batches} | (sections or {})
     return Feed(build(variant, spaces, sections, expert=random_rollout(spaces, 99), seed=seed, **algo), play)
 
 
 @pytest.mark.parametrize(
-    ("variant", "continuous"), [pair for pair in product(VARIANTS, (False, True)) if pair != ("td3", False)]
+    ("variant", "continuous"),
+    [pair for pair in product(VARIANTS, (False, True)) if pair not in {("td3", False), ("dqn", True)}],
 )
 def test_a_restored_algorithm_takes_the_same_next_step(tmp_path, variant, continuous):
     """Equal states could both lack something. An equal next update shows that they lack nothing."""
@@ -86,12 +87,12 @@ def test_a_restored_algorithm_takes_the_same_next_step(tmp_path, variant, contin
     saved, loaded = (feed_of(variant, spaces, 6, seed=seed, **options) for seed in (0, 1))
     original, restored = saved.learner.algorithm, loaded.learner.algorithm
     for _ in range(5):
-        saved.learner._train_on_one_batch()
-    blueprint = original.blueprint(original.context.config, spaces)
-    folder.save(Manifest(blueprint=blueprint, progress=saved.learner.progress), saved.learner.state(), [], capacity=1)
+        saved.loop._train_on_one_batch()
+    policy_spec = original.policy.spec
+    folder.save(Manifest(policy_spec=policy_spec, progress=saved.loop.progress), saved.learner.state(), [], capacity=1)
     manifest, state = folder.load()
     restored.load_state_dict({name: torch.tensor(array) for name, array in state.items()})
-    loaded.learner.progress = manifest.progress
+    loaded.loop.progress = manifest.progress
     assert_close(restored.state_dict(), original.state_dict(), rtol=0, atol=0)
 
     restored.rng.bit_generator.state = original.rng.bit_generator.state
@@ -149,7 +150,7 @@ def test_a_nan_is_named_and_neither_sent_nor_saved(variant):
             rollout.observations[VECTOR][:] = np.nan
         return rollout
 
-    feed = feed_of(variant, vector_spaces(continuous=True), 12, poison)
+    feed = feed_of(variant, vector_spaces(continuous=variant != "dqn"), 12, poison)
     with pytest.raises(MenteeError, match=r"diverged at step \d+: \S+ became NaN"):
         feed.run().learner.state()
     assert all(np.isfinite(array).all() for weights in feed.sent for array in weights.arrays.values())

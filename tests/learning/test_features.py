@@ -5,7 +5,7 @@ import pytest
 
 from mentee import MenteeError
 from tests.learning.envs import Recall
-from tests.learning.teachers import demonstrate
+from tests.support.teachers import demonstrate
 
 pytestmark = pytest.mark.slow
 
@@ -61,7 +61,7 @@ def test_each_part_of_an_action_is_learnt(score_after, algorithm, binary):
 
 @pytest.mark.parametrize("algorithm", ["ppo", "acktr", "trpo", "sac"])
 def test_an_encoder_of_the_users_own_learns(score_after, algorithm):
-    assert score_after("CartPole-v1", algorithm, 140, "network.encoder=tests.encoders:Mixed") > 110
+    assert score_after("CartPole-v1", algorithm, 140, "network.encoder=tests.support.encoders:Mixed") > 110
 
 
 def test_a_cue_of_a_millionth_is_learnt(score_after):

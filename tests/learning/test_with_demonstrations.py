@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import mentee
-from tests.learning.teachers import balance_by_the_angle, carry, carry_to_the_goal, demonstrate, steer_timidly
+from tests.support.teachers import balance_by_the_angle, carry, carry_to_the_goal, demonstrate, steer_timidly
 
 pytestmark = pytest.mark.slow
 

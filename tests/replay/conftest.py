@@ -1,7 +1,7 @@
 import pytest
 
-from mentee.replay.redis_store import RedisStore
-from mentee.replay.store import EmbeddedStore
+from mentee.replay.store.embedded import EmbeddedStore
+from mentee.replay.store.redis import RedisStore
 
 
 @pytest.fixture(params=["embedded", "redis"])

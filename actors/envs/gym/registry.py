@@ -1,0 +1,96 @@
+"""Finds and makes the Gymnasium environment that `env.id` names."""
+
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+
+from mentee.actors.envs.gym.contract import layers_of
+from mentee.actors.envs.gym.providers import import_until_registered
+from mentee.core import user_code
+from mentee.core.errors import MenteeError, nearest
+from mentee.core.settings import EnvSettings, Wrapper
+
+_UNREGISTERED = "Own-v0"
+
+
+class UnknownEnvironment(MenteeError):
+    """No environment is registered under the id."""
+
+
+def make_env(settings: EnvSettings) -> gymnasium.Env[Any, Any]:
+    spec = find_spec(settings.id)
+    env = gymnasium.make(spec, **{"disable_env_checker": True, **settings.kwargs})
+    try:
+        for wrapper in settings.wrappers:
+            env = _wrapped(env, wrapper, settings.id)
+        if settings.wrappers or spec.id == _UNREGISTERED:
+            _refuse_running_statistics(env)
+    except MenteeError:
+        env.close()
+        raise
+    return env
+
+
+def refuse_one_shared_env(settings: EnvSettings) -> None:
+    """Slots that stepped the same object would mix their episodes, with no error."""
+    if function_of(settings.id):
+        with make_env(settings) as first:
+            pass
+        with make_env(settings) as second:
+            if first.unwrapped is second.unwrapped:
+                raise MenteeError(f"env.id: {settings.id} returns the same object each time. Make a new one inside it.")
+
+
+def function_of(env_id: str) -> Callable[..., gymnasium.Env[Any, Any]] | None:
+    """The user's function that makes the environment, if the id names one."""
+    maker = (spec := find_spec(env_id)).entry_point
+    return maker if spec.id == _UNREGISTERED and callable(maker) and not isinstance(maker, type) else None
+
+
+def find_spec(env_id: str) -> EnvSpec:
+    if isinstance(spec := user_code.received.get(env_id), EnvSpec):
+        return spec
+    if _names_a_maker(env_id):
+        return EnvSpec(_UNREGISTERED, user_code.find(env_id, "env.id", gymnasium.Env, functions=True))
+    module, _, name = env_id.rpartition(":")
+    import_until_registered(name)
+    if name not in gymnasium.registry:
+        in_a_namespace = [known for known in gymnasium.registry if known.endswith(f"/{name}")]
+        hint = nearest(name, in_a_namespace) or nearest(name, gymnasium.registry)
+        advice = "" if module else " For one that a module registers, write module:Id."
+        raise UnknownEnvironment(f"env.id: there is no environment {name}.{hint or advice}")
+    if module in ("", "__main__"):
+        # Whatever registered it in the user's program will not run in Ray's processes, so it has to travel.
+        user_code.given[env_id] = gymnasium.registry[name]
+    return gymnasium.registry[name]
+
+
+def _names_a_maker(env_id: str) -> bool:
+    """A class or a function, and not a registered id. This imports its module, which may register it."""
+    if user_code.is_anonymous(env_id) or callable(user_code.at_hand(env_id)):
+        return True
+    module, colon, name = env_id.rpartition(":")
+    is_defined = bool(colon) and hasattr(user_code.import_module(module, "env.id"), name)
+    return name not in gymnasium.registry and (is_defined or (module == "__main__" and name.isidentifier()))
+
+
+def _wrapped(env: gymnasium.Env[Any, Any], wrapper: Wrapper, env_id: str) -> gymnasium.Env[Any, Any]:
+    name = wrapper.name if user_code.is_code(wrapper.name) else f"gymnasium.wrappers:{wrapper.name}"
+    try:
+        wrapped = user_code.find(name, "env.wrappers", gymnasium.Wrapper, functions=True)(env, **wrapper.kwargs)
+    except (TypeError, ValueError, AssertionError) as error:
+        raise MenteeError(f"env.wrappers: {wrapper.name} does not fit {env_id}: {error}") from None
+    if not isinstance(wrapped, gymnasium.Env):
+        raise MenteeError(f"env.wrappers: {wrapper.name} should return an environment.")
+    return wrapped
+
+
+def _refuse_running_statistics(env: gymnasium.Env[Any, Any]) -> None:
+    for layer in layers_of(env):
+        if isinstance(layer, gymnasium.wrappers.NormalizeObservation | gymnasium.wrappers.NormalizeReward):
+            raise MenteeError(
+                f"{type(layer).__name__} keeps statistics that no checkpoint would hold. Leave it out: "
+                "network.normalise and algo.rewards=normalised do the same, and are saved."
+            )

@@ -1,0 +1,39 @@
+"""The interface through which the collector gets actions, wherever the policy runs."""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from mentee.core.messages import Weights
+from mentee.core.spaces import Arrays
+
+
+class PolicyOutput(NamedTuple):
+    """The policy's outputs for a batch of states."""
+
+    actions: np.ndarray
+    log_probs: np.ndarray
+    values: np.ndarray | None
+    memory: np.ndarray | None
+
+
+class InferenceClient(Protocol):
+    """Gets actions for one group of environments. Other groups can step between `submit` and `result`."""
+
+    states: Arrays  # [environments, stack, ...]. The caller writes the policy's inputs here
+
+    def submit(self, noise: np.ndarray) -> None:
+        """Ask for the actions in `states`, drawn with this exploration noise."""
+
+    def result(self) -> PolicyOutput:
+        """Wait for the answer to the last `submit`."""
+
+
+class Inference(Protocol):
+    """A place where the policy runs: in this process, or on the learner's device."""
+
+    def clients(self, environments: int) -> list[InferenceClient]:
+        """Divide this many environments into groups, and return a client for each."""
+
+    def load(self, weights: Weights) -> None:
+        """Act with these weights from now on."""

@@ -1,0 +1,192 @@
+"""Slots: a `VectorEnv` of separate emulators, in which each episode has its own seed.
+
+A run has `env.count` slots. An episode is fixed by the run's seed, its slot and its number, whichever actor plays it.
+"""
+
+import contextlib
+import traceback
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from mentee.actors.curriculum.curriculum import Curriculum, CurriculumEpisode
+from mentee.actors.envs.base import Emulator, Step
+from mentee.actors.envs.factory import make_emulator
+from mentee.actors.envs.gym.contract import BrokenContract
+from mentee.actors.envs.watchdog import Watchdog
+from mentee.actors.vector.base import VectorEnv, VectorStep
+from mentee.core.errors import MenteeError
+from mentee.core.messages import Episode, SampleResult
+from mentee.core.seeds import Purpose, derive_seed
+from mentee.core.settings import EnvSettings
+from mentee.core.spaces import Arrays, Spaces
+
+_FAILURES_ALLOWED_IN_A_ROW = 2
+
+
+class SlotVectorEnv(VectorEnv):
+    """One actor's slots, stepped one after another."""
+
+    def __init__(
+        self,
+        settings: EnvSettings,
+        spaces: Spaces,
+        run_seed: int,
+        watchdog: Watchdog | None = None,
+        curriculum: Curriculum | None = None,
+    ) -> None:
+        self._make_slot = partial(Slot, settings, run_seed, watchdog=watchdog, curriculum=curriculum)
+        self._spaces = spaces.model_copy(update={"memory": 0})
+        self._curriculum = curriculum
+        self._by_index: dict[int, Slot] = {}
+        self._stats = SampleResult()
+        self.assign({})
+
+    @property
+    def elapsed(self) -> np.ndarray:
+        return np.array([slot.elapsed for slot in self._ordered])
+
+    def assign(self, first_episodes: dict[int, int]) -> None:
+        for index in self._by_index.keys() - first_episodes.keys():
+            self._by_index.pop(index).close()
+        for index in sorted(first_episodes.keys() - self._by_index.keys()):
+            self._by_index[index] = self._make_slot(index, first_episodes[index])
+        self.slots = sorted(self._by_index)
+        self._ordered = [self._by_index[index] for index in self.slots]
+        self.observations = self._spaces.stack_observations([slot.observation for slot in self._ordered])
+
+    def step(self, actions: Sequence[Any], rows: slice) -> VectorStep:
+        slots = self._ordered[rows]
+        outcome = VectorStep(
+            np.empty(len(slots), np.float32), np.zeros(len(slots), bool), np.zeros(len(slots), bool), {}
+        )
+        for row, (slot, action) in enumerate(zip(slots, actions, strict=True)):
+            step = slot.step(action, self._stats)
+            outcome.rewards[row] = step.reward
+            if slot.elapsed == 0:
+                flags = outcome.terminated if step.terminated or step.life_lost else outcome.truncated
+                flags[row] = True
+                outcome.final_observations[row] = step.observation
+        for name, frames in self.observations.items():
+            frames[rows] = [slot.observation[name] for slot in slots]
+        self._stats.steps += len(slots)
+        return outcome
+
+    def take_stats(self) -> SampleResult:
+        stats, self._stats = self._stats, SampleResult()
+        for slot in self._ordered:
+            stats.next_episodes[slot.index] = slot.next_episode
+            stats.faults += slot.faults
+            slot.faults.clear()
+        if self._curriculum:
+            stats.curriculum = self._curriculum.take_results()
+            stats.steps += self._curriculum.take_replayed_steps()
+        return stats
+
+    def close(self) -> None:
+        self.assign({})
+
+
+class Slot:
+    """An endless series of seeded episodes in one emulator, which is rebuilt if it fails."""
+
+    observation: Arrays
+    elapsed: int  # steps since the last ending
+    _emulator: Emulator
+    _score: float
+    _length: int
+
+    def __init__(
+        self,
+        settings: EnvSettings,
+        run_seed: int,
+        index: int,
+        first_episode: int,
+        watchdog: Watchdog | None = None,
+        curriculum: Curriculum | None = None,
+    ) -> None:
+        self.index = index
+        self.next_episode = first_episode
+        self.faults: list[str] = []  # one line for each rebuilding, until the holder takes them
+        self._settings, self._run_seed, self._curriculum = settings, run_seed, curriculum
+        self._curriculum_episode: CurriculumEpisode | None = None
+        self._watchdog = watchdog or Watchdog()
+        self._failures = 0
+        self._build()
+
+    def step(self, action: Any, stats: SampleResult) -> Step:
+        """Act, and start the next game if this one ends. `observation` is then the new game's first."""
+        try:
+            self._watchdog.call = object()
+            step = self._emulator.step(action)
+            self._watchdog.call = None
+        except Exception as error:
+            # The broken episode is cut, unscored, as a time limit would cut it.
+            cut = Step(self.observation, reward=0.0, frames=0, terminated=False, truncated=True)
+            self._discard(error)
+            self._build()
+            return cut
+        stats.frames += step.frames
+        self._score += step.reward
+        self._length += 1
+        if self._curriculum_episode:
+            step = self._curriculum_episode.shape_step(step)
+        if step.terminated or step.truncated:
+            if not (self._curriculum_episode and self._curriculum_episode.starts_from_demo):
+                emulator = self._emulator
+                stats.episodes.append(Episode(self._score, self._length, emulator.info, success=emulator.success))
+            self._failures = self._watchdog.hangs = 0
+            try:
+                self._begin_episode()
+            except Exception as error:
+                self._discard(error)
+                self._build()
+        else:
+            self.observation = step.observation
+            self.elapsed = 0 if step.life_lost else self.elapsed + 1
+        return step
+
+    def close(self) -> None:
+        # An emulator that is broken, or was never made, has nothing more to say.
+        with contextlib.suppress(Exception):
+            self._watchdog.call = object()
+            self._emulator.close()
+        self._watchdog.call = None
+
+    def _build(self) -> None:
+        while True:
+            try:
+                self._watchdog.call = object()
+                self._emulator = make_emulator(
+                    self._settings, derive_seed(self._run_seed, Purpose.TRAINING, self.index)
+                )
+                return self._begin_episode()
+            except Exception as error:
+                self._discard(error)
+
+    def _begin_episode(self) -> None:
+        seed = derive_seed(self._run_seed, Purpose.TRAINING, self.index, self.next_episode)
+        self.next_episode += 1
+        self._watchdog.call = object()
+        if self._curriculum:
+            self.observation, self._curriculum_episode = self._curriculum.begin(self._emulator, self.index, seed)
+        else:
+            self.observation = self._emulator.reset(seed)
+        self._watchdog.call = None
+        self.elapsed = self._length = 0
+        self._score = 0.0
+
+    def _discard(self, error: Exception) -> None:
+        self.close()
+        if isinstance(error, BrokenContract):
+            raise error
+        # Hangs are counted over all slots, since each costs a whole timeout.
+        self._failures = max(self._failures + 1, self._watchdog.hangs)
+        if self._failures > _FAILURES_ALLOWED_IN_A_ROW:
+            raise MenteeError(
+                f"{self._settings.id} failed in {self._failures} episodes in a row. Its last error:\n"
+                + "".join(traceback.format_exception(error, chain=error.__cause__ is not None))
+            ) from None
+        self.faults.append(f"Rebuilt environment {self.index} after {type(error).__name__}: {error}")

@@ -1,0 +1,124 @@
+"""Whether a run fits the cluster's nodes. Ray would leave one that does not pending for ever."""
+
+import math
+from collections.abc import Iterable
+from time import monotonic, sleep
+from typing import Any, NamedTuple, Self
+
+from ray.util.placement_group import placement_group, remove_placement_group
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+from mentee.cluster.ray._compat import free_resources_per_node, node_types, total_resources_per_node
+from mentee.cluster.resources import Resources, allocate, useful_actors
+from mentee.cluster.spec import RunSpec
+from mentee.core.errors import MenteeError
+
+# Ray's account of what is free lags behind a run that has just ended.
+_SETTLING_SECONDS = 3
+_RESERVING_SECONDS = 2
+
+
+class Node(NamedTuple):
+    cpus: float
+    gpus: float
+
+
+class Nodes(list[Node]):
+    @classmethod
+    def whole(cls) -> Self:
+        return cls.of(total_resources_per_node())
+
+    @classmethod
+    def free(cls) -> Self:
+        return cls.of(free_resources_per_node())
+
+    @classmethod
+    def of(cls, nodes: Iterable[dict[str, float]]) -> Self:
+        return cls(Node(resources.get("CPU", 0), resources.get("GPU", 0)) for resources in nodes)
+
+    def room(self, cpus: float) -> float:
+        """For how many actors of this size. An actor cannot span nodes."""
+        return sum(math.floor(node.cpus / cpus + 1e-6) for node in self) if cpus else math.inf
+
+    def room_beside(self, learner: Node, cpus: float) -> float:
+        """The same, wherever Ray puts the learner; -1 if that fits nowhere."""
+        hosts = [index for index, node in enumerate(self) if node.cpus >= learner.cpus and node.gpus >= learner.gpus]
+        rests = (Nodes([*self[:i], Node(self[i].cpus - learner.cpus, 0), *self[i + 1 :]]) for i in hosts)
+        return min((rest.room(cpus) for rest in rests), default=-1)
+
+    def __str__(self) -> str:
+        cpus, gpus = sum(node.cpus for node in self), sum(node.gpus for node in self)
+        largest = f" (at most {max(node.cpus for node in self):g} CPUs on one node)" if len(self) > 1 else ""
+        return f"{cpus:g} CPUs and {gpus:g} GPUs{largest}"
+
+
+class Reservation:
+    """The learner's room on a cluster. It outlives the learner's process, so that no pending actor can take it."""
+
+    def __init__(self, needs: Node) -> None:
+        self._needs = needs
+        self._group = placement_group([{"CPU": needs.cpus, "GPU": needs.gpus}])
+
+    def options(self) -> dict[str, Any]:
+        return {"scheduling_strategy": PlacementGroupSchedulingStrategy(self._group)}
+
+    def is_crowded_out(self) -> bool:
+        """Whether a node could hold the learner, were others not in its way."""
+        return Nodes.whole().room_beside(self._needs, cpus=0) >= 0 and not self._group.wait(_RESERVING_SECONDS)
+
+    def close(self) -> None:
+        remove_placement_group(self._group)
+
+
+def autoscales() -> bool:
+    """An autoscaler, Ray's own or KubeRay's, names the type of each node that it starts."""
+    return any(node_types())
+
+
+def learner_needs(resources: Resources) -> Node:
+    return Node(resources.threads, int(resources.device == "cuda"))
+
+
+def describe_need(resources: Resources, actors: int, cpus: float) -> str:
+    learner = learner_needs(resources)
+    return (
+        f"The learner and {actors} actors need {actors * cpus + learner.cpus:g} CPUs and {learner.gpus:g} GPUs "
+        f"({learner.cpus:g} CPUs on one node for the learner, {cpus:g} for each actor), but the cluster has "
+        f"{Nodes.whole()}, of which {Nodes.free()} are free."
+    )
+
+
+def place(spec: RunSpec, nodes_may_come: bool) -> Resources:
+    """Lay a run out on what is free in a cluster, or refuse it."""
+    cpus, deadline = spec.config.actors.cpus, monotonic() + _SETTLING_SECONDS
+    while True:
+        resources = _fit(spec, free := Nodes.free())
+        learner = learner_needs(resources)
+        if free.room_beside(learner, cpus) >= resources.actors:
+            return resources
+        if nodes_may_come:
+            spec.announce(f"{describe_need(resources, resources.actors, cpus)} Waiting for nodes.")
+            return resources
+        if Nodes.whole().room_beside(learner, cpus) < resources.actors or monotonic() > deadline:
+            raise MenteeError(
+                f"{describe_need(resources, resources.actors, cpus)} Change actors.count, actors.cpus, learner.threads or "
+                "learner.device, add nodes, or set actors.wait to wait for them."
+            )
+        sleep(0.1)
+
+
+def _fit(spec: RunSpec, free: Nodes) -> Resources:
+    """What the config leaves open is cut to what single nodes can hold."""
+    config = spec.config
+    gpus = int(sum(node.gpus for node in free)) or config.learner.device == "cuda"
+    resources = allocate(config, spec.policy_spec, int(sum(node.cpus for node in free)), gpus, shared_cores=False)
+    while (
+        config.learner.threads is None
+        and resources.threads > 1
+        and free.room_beside(learner_needs(resources), config.actors.cpus) < (config.actors.count or 1)
+    ):
+        resources = resources._replace(threads=resources.threads - 1)
+    if config.actors.count is None:
+        room = free.room_beside(learner_needs(resources), config.actors.cpus)
+        resources = resources._replace(actors=useful_actors(config.env.count, int(min(resources.actors, room))))
+    return resources

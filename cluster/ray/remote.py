@@ -1,0 +1,71 @@
+"""Ray actors behind the plain interfaces that the other folders use."""
+
+from typing import Any
+
+import ray
+from ray.actor import ActorHandle
+from ray.exceptions import RayError, RayTaskError
+
+from mentee.cluster.supervisor import Lost
+from mentee.core.errors import MenteeError
+from mentee.core.messages import SampleResult, Weights
+from mentee.replay.store.chunks import Chunk
+
+
+def fetch(references: Any, timeout: float | None = None) -> Any:
+    """`ray.get`, but a user's error comes back as it was raised, and whatever Ray could not deliver is `Lost`."""
+    try:
+        return ray.get(references, timeout=timeout)
+    except RayTaskError as error:
+        if isinstance(error.cause, MenteeError):
+            raise error.cause from None
+        raise
+    except RayError as error:
+        raise Lost(f"Ray says: {error}") from None
+
+
+class RayEnvRunnerGroup:
+    def __init__(self, runners: list[ActorHandle[Any]]) -> None:
+        self._runners = runners
+
+    def slots(self) -> list[list[int]]:
+        return fetch([runner.slots.remote() for runner in self._runners])
+
+    def assign(self, first_episodes: list[dict[int, int]], server: str | None) -> None:
+        fetch(
+            [runner.assign.remote(share, server) for runner, share in zip(self._runners, first_episodes, strict=True)]
+        )
+
+    def put(self, weights: Weights) -> Any:
+        return ray.put(weights)
+
+    def submit(self, runner: int, weights: Any) -> Any:
+        return self._runners[runner].sample.remote(weights)
+
+    def pending(self, futures: list[Any]) -> list[Any]:
+        return ray.wait(futures, num_returns=len(futures), timeout=0, fetch_local=False)[1] if futures else []
+
+    def wait(self, futures: list[Any]) -> None:
+        ray.wait(futures, num_returns=len(futures))
+
+    def get(self, futures: list[Any]) -> list[SampleResult]:
+        return fetch(futures)
+
+
+class RemoteStore:
+    """The embedded store of a replay actor."""
+
+    def __init__(self, service: ActorHandle[Any]) -> None:
+        self._service = service
+
+    def create(self, stream: str, capacity: int = 0, position: int = 0) -> None:
+        fetch(self._service.create.remote(stream, capacity, position))
+
+    def append(self, stream: str, chunks: list[Chunk], writer: str, sequence: int) -> None:
+        fetch(self._service.append.remote(stream, chunks, writer, sequence))
+
+    def read(self, stream: str, after: int, limit: int) -> list[Chunk]:
+        return fetch(self._service.read.remote(stream, after, limit))
+
+    def delete(self, stream: str) -> None:
+        fetch(self._service.delete.remote(stream))

@@ -1,0 +1,93 @@
+"""Runs a sweep's jobs as trials of Ray Tune."""
+
+import logging
+import os
+import tempfile
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import ray
+from ray import tune
+
+from mentee.cluster.ray.placement import Nodes, autoscales
+from mentee.cluster.ray.session import environment
+from mentee.core.errors import MenteeError
+from mentee.core.messages import Row
+
+# It is given the function that tells Tune of each row, and returns its summary. Run again, it goes on where it was.
+Job = Callable[[Callable[[Row], None]], Row]
+
+_RETRIES = 2  # after a lost process or node
+_SETTINGS = {
+    # Each run keeps its own metrics, and imports the user's modules from the current folder.
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",
+    "RAY_AIR_NEW_OUTPUT": "0",
+}
+
+
+class Room(NamedTuple):
+    """What each trial has to itself, all on one node."""
+
+    cpus: float
+    gpus: float
+    here: bool  # whether that must be the driver's node, whose disk holds the runs
+
+
+class _Listener(tune.Callback):
+    def __init__(self, on_end: Callable[[str, Row], None]) -> None:
+        self._on_end = on_end
+
+    def __getstate__(self) -> None:
+        """Tune pickles its callbacks, to restore an experiment. A sweep goes on from its runs' own folders."""
+
+    def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
+        self._on_end(trial.config["run"], trial.last_result["outcome"])
+
+    def on_trial_error(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
+        self._on_end(trial.config["run"], {"error": str(trial.get_error()).strip()})
+
+
+def run_trials(jobs: dict[str, Job], room: Room, parallel: int | None, on_end: Callable[[str, Row], None]) -> None:
+    """`on_end` gets each job's name, and its summary or its `error`. Ctrl-C ends this early."""
+
+    def trial(parameters: Row) -> Row:
+        if not room.gpus:
+            # Ray shows all GPUs to a process that has asked for none.
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        try:
+            return {"outcome": jobs[parameters["run"]](tune.report)}
+        except MenteeError as error:
+            return {"outcome": {"error": str(error)}}
+
+    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
+    with tempfile.TemporaryDirectory(prefix="mentee-tune-") as scratch, environment(_SETTINGS):
+        tune.Tuner(
+            tune.with_resources(trial, tune.PlacementGroupFactory([_bundle(room)])),
+            param_space={"run": tune.grid_search(list(jobs))},
+            tune_config=tune.TuneConfig(
+                max_concurrent_trials=parallel,
+                reuse_actors=True,
+                trial_name_creator=lambda trial: trial.config["run"],
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(
+                storage_path=scratch,
+                verbose=0,
+                callbacks=[_Listener(on_end)],
+                failure_config=tune.FailureConfig(max_failures=_RETRIES),
+            ),
+        ).fit()
+
+
+def _bundle(room: Room) -> dict[str, float]:
+    """Ray would leave a trial that fits nowhere pending for ever. One that wants more cores than a node has shares."""
+    here = next(node for node in ray.nodes() if node["NodeID"] == ray.get_runtime_context().get_node_id())
+    nodes = Nodes.of([here["Resources"]]) if room.here else Nodes.whole()
+    most = max((node.cpus for node in nodes if node.gpus >= room.gpus), default=0)
+    if not most and (room.here or not autoscales()):
+        where = "This node has" if room.here else "The cluster has"
+        remedy = " With a storage URI as --run-dir, runs can use the other nodes." if room.here else ""
+        raise MenteeError(f"Each run needs a CPU and {room.gpus:g} GPUs. {where} {nodes}.{remedy}")
+    pin = {f"node:{here['NodeManagerAddress']}": 0.001} if room.here else {}
+    return {"CPU": min(room.cpus, most or room.cpus), "GPU": room.gpus} | pin

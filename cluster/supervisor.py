@@ -1,0 +1,95 @@
+"""The one way in which a team outlives its parts: train until something is lost, mend what is missing, go on."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from dataclasses import replace
+from time import monotonic, sleep
+
+from mentee.cluster.progress import Progress, Report
+from mentee.core.errors import MenteeError
+from mentee.replay.store.base import StoreLost
+
+_LOSSES_ALLOWED_IN_A_ROW = 2
+# Losses are no longer in a row once an episode has ended, or training has gone on for this long.
+_HEALTHY_SECONDS = 30
+_RETRY_SECONDS = 0.05
+
+STORE = "replay"
+PATIENCE_SECONDS = 120
+
+
+class Lost(MenteeError):
+    """A process or a node is gone, or something that it held."""
+
+
+LOSSES = (Lost, StoreLost)
+
+
+class Supervisor(ABC):
+    def __init__(self, patience: float) -> None:
+        """`patience` is for how many seconds training may stand still."""
+        self._patience = patience
+        self._report = Report(Progress(), None, {})
+        self._notices: list[str] = []
+        self._restarts = 0
+        self._losses_in_a_row: Counter[str] = Counter()
+        self._furthest = Progress()  # a lost learner takes progress back, and ground won again is no sign of health
+        self._healthy_seconds = 0.0
+        self._just_lost = False
+        self._trained_at = monotonic()
+
+    def train(self, seconds: float) -> Report:
+        """It returns while training stands still too, so that the driver can answer signals and commands."""
+        report = self._attempt(seconds) or replace(self._report, seconds={}, faults=[], events=[])
+        self._restarts += len(report.faults)
+        faults, self._notices = self._notices + report.faults, []
+        return replace(report, measures=report.measures | {"restarts": self._restarts}, faults=faults)
+
+    @abstractmethod
+    def _repair(self) -> str | None:
+        """Take the next steps towards a whole team, and say what training still waits for, if anything."""
+
+    @abstractmethod
+    def _run_loop(self, seconds: float) -> Report: ...
+
+    @abstractmethod
+    def _handle_loss(self, loss: MenteeError) -> None:
+        """Find out which parts are gone, for `_repair` to replace, and `_count_loss` each."""
+
+    def _log_tail(self, part: str) -> str:
+        return ""
+
+    def _count_loss(self, part: str, loss: MenteeError) -> None:
+        self._restarts += 1
+        self._losses_in_a_row[part] += 1
+        if (count := self._losses_in_a_row[part]) > _LOSSES_ALLOWED_IN_A_ROW:
+            raise MenteeError(
+                f"Lost {part} {count} times in a row, with no episode finished in between. {loss}"
+                + self._log_tail(part)
+            ) from None
+        self._notices.append(f"Lost {part}, and replacing it.")
+
+    def _attempt(self, seconds: float) -> Report | None:
+        try:
+            if not (awaited := self._repair()):
+                # An empty stretch reports what was achieved before the loss, however soon the next one comes.
+                seconds = 0 if self._just_lost else seconds
+                self._report = self._run_loop(seconds)
+                self._note_health(self._report.progress, seconds)
+                return self._report
+        except LOSSES as loss:
+            self._just_lost, self._healthy_seconds, self._trained_at = True, 0, monotonic()
+            self._handle_loss(loss)
+            return None
+        if monotonic() - self._trained_at > self._patience:
+            raise MenteeError(f"Training stood still for {self._patience:.0f} s (actors.wait). {awaited}")
+        sleep(_RETRY_SECONDS)
+        return None
+
+    def _note_health(self, progress: Progress, seconds: float) -> None:
+        self._just_lost, self._trained_at = False, monotonic()
+        if progress.steps > self._furthest.steps:
+            self._healthy_seconds += seconds
+            if progress.episodes > self._furthest.episodes or self._healthy_seconds > _HEALTHY_SECONDS:
+                self._losses_in_a_row.clear()
+            self._furthest = progress

@@ -1,0 +1,135 @@
+"""`sweep`: a run for each point of a grid, on Ray Tune."""
+
+import json
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from mentee.api.grid import Grid, points, split_grid
+from mentee.api.train import configure, resume, train
+from mentee.cluster.ray.session import check_that_it_travels, on_a_cluster, private_ray
+from mentee.config.diff import comparable, differing_keys
+from mentee.config.recipes import Override, Recipe, nest
+from mentee.config.resolve import Resolved
+from mentee.config.stored import from_stored, to_stored
+from mentee.core.errors import MenteeError
+from mentee.core.messages import Row
+from mentee.core.settings import LIMITS, Config
+from mentee.demos.analysis import open_to_choice
+from mentee.run.callbacks import Callback, Stop
+from mentee.run.display import Display, describe_row
+from mentee.run.folder import RunFolder
+from mentee.run.run import Result
+
+
+class Sweep(NamedTuple):
+    """It stands for its folder wherever one is asked for."""
+
+    path: Path | str
+    runs: dict[str, Result]  # those that have reached a limit, by name
+    unfinished: list[str]  # after a Ctrl-C
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def sweep(
+    recipe: Recipe,
+    *overrides: Override,
+    grid: Grid | None = None,
+    run_dir: str | os.PathLike[str] | None = None,
+    address: str | None = None,
+    parallel: int | None = None,
+    gpus: float = 0,
+    quiet: bool = False,
+) -> Sweep:
+    """The grid's values come in `grid`, or as overrides such as "seed=0,1,2". With the same `run_dir` it goes on."""
+    fixed, written = split_grid(overrides)
+    # Runs side by side use the cores better than actors do, and a thread each leaves the others theirs.
+    fixed = [{"actors.count": 0, "learner.threads": 1}, *fixed]
+    runs = {name: configure(recipe, [*fixed, point]) for name, point in points({**written, **(grid or {})}).items()}
+    configs = {name: run.config for name, run in runs.items()}
+    if any(config.actors.count is None or (gpus and config.actors.count) for config in configs.values()):
+        raise MenteeError("In a sweep actors.count must be a number and, with --gpus, 0.")
+    if not gpus and any(config.learner.device == "cuda" for config in configs.values()):
+        raise MenteeError("learner.device=cuda needs --gpus, the share of a GPU that each run may take.")
+    folder, say = RunFolder.named_after(recipe, "sweep") if run_dir is None else RunFolder(run_dir), Display(quiet).say
+    root = os.fspath(run_dir).rstrip("/") if run_dir and folder.is_remote else folder.path.absolute()
+    locations = {name: f"{root}/{name}" for name in configs}
+    with ExitStack() as stack:
+        if not folder.is_remote:
+            stack.enter_context(folder.claimed(new=True))
+        outcomes = {name: row for name in configs if (row := _finished(RunFolder(locations[name]), runs[name]))}
+        say(f"Sweeping {len(configs)} runs into {folder.location}, of which {len(outcomes)} have finished before.")
+
+        def note(name: str, outcome: Row) -> None:
+            outcomes[name] = outcome
+            say(f"{len(outcomes)} of {len(configs)}, {name}: {outcome.get('error') or describe_row(outcome)}")
+
+        if left := {name: config for name, config in configs.items() if name not in outcomes}:
+            if not stack.enter_context(on_a_cluster(address, left.values(), say)):
+                stack.enter_context(private_ray(folder.name, folder, say))
+            from mentee.cluster.ray.tune import Room, run_trials
+
+            check_that_it_travels(left.values())
+            cpus = max((config.actors.count or 0) + (config.learner.threads or 1) for config in left.values())
+            jobs = {
+                name: partial(_run_one, configs[name], open_to_choice(runs[name]), locations[name]) for name in left
+            }
+            run_trials(dict(jobs), Room(cpus, gpus, here=not folder.is_remote), parallel, note)
+    if failed := [name for name, outcome in outcomes.items() if "error" in outcome]:
+        raise MenteeError(
+            f"{len(failed)} of {len(configs)} runs failed, such as {failed[0]}: {outcomes[failed[0]]['error']}"
+        )
+    done = [name for name in configs if outcomes.get(name, {}).get("reason") in LIMITS]
+    results = {name: Result(RunFolder(locations[name]).location, outcomes[name]) for name in done}
+    return Sweep(folder.location, results, [name for name in configs if name not in results])
+
+
+def _finished(folder: RunFolder, run: Resolved) -> Row | None:
+    """Its summary, if an earlier sweep has taken it to these limits."""
+    if not folder.holds_a_run():
+        return None
+    config = run.config
+    saved, wanted = (
+        comparable(to_stored(each), folder.path) for each in (from_stored(folder.read_whole_config()), config)
+    )
+    # The run chose these for itself or, without demonstrations, had no use for them.
+    free = open_to_choice(run) if config.expert.demos else {"expert.release"}
+    changed = [key for key in differing_keys([saved, wanted]) if ".".join(key.split(".")[:2]) not in free]
+    if "expert.demos" in changed:
+        pairs = zip_longest(json.loads(saved["expert.demos"]), config.expert.demos, fillvalue="")
+        if all(kept in (source, Path(source).stem) for kept, source in pairs):
+            changed.remove("expert.demos")
+    for key in changed:
+        if not key.startswith("stop."):
+            raise MenteeError(
+                f"{folder.location} was trained with {key}={saved.get(key)}, not {wanted.get(key)}. "
+                "Give the same settings again, or another --run-dir."
+            )
+    summary = {} if changed else folder.read_summary()
+    return summary if summary.get("reason") in LIMITS else None
+
+
+class _Relay(Callback):
+    def __init__(self, tell: Callable[[Row], None]) -> None:
+        self._tell = tell
+
+    def on_metrics(self, row: dict[str, Any]) -> None:
+        try:
+            self._tell(dict(row))
+        except SystemExit:  # Tune's way of ending a trial
+            self._tell = lambda _: None
+            raise Stop from None
+
+
+def _run_one(config: Config, left_open: set[str], location: str, tell: Callable[[Row], None]) -> Row:
+    options: dict[str, Any] = {"quiet": True, "callbacks": _Relay(tell)}
+    if RunFolder(location).holds_a_run():
+        return resume(location, config.model_dump(include={"stop", "replay"}), **options).summary
+    settings = config.model_dump(exclude=nest(dict.fromkeys(left_open, True)))
+    return train(config.env.id, settings, run_dir=location, **options).summary

@@ -1,0 +1,50 @@
+"""Films a game."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from mentee.actors.envs.base import Emulator
+from mentee.core.errors import MenteeError
+from mentee.core.system.files import write_atomically
+
+_CODECS = {".mp4": "mp4v", ".webm": "VP80"}
+# Smaller screens are enlarged by a whole factor, or the codec would smear their pixels.
+_LEAST_SIDE = 320
+
+
+@contextmanager
+def filming(path: Path) -> Iterator[Callable[[Emulator], None]]:
+    """Each call adds the emulator's screen as one frame, at the game's own pace."""
+    if (codec := _CODECS.get(path.suffix.lower())) is None:
+        raise MenteeError(f"--video: name a file that ends in {' or '.join(_CODECS)}.")
+    writer: Any = None
+    size = (0, 0)
+
+    def film(emulator: Emulator) -> None:
+        nonlocal writer, size
+        screen = emulator.screen()
+        if writer is None:
+            if screen is None:
+                raise MenteeError(f"--video: {emulator.settings.id} does not draw itself in render_mode rgb_array.")
+            factor = -(-_LEAST_SIDE // max(screen.shape[:2]))
+            # Codecs want even sides.
+            size = (screen.shape[1] * factor + 1) // 2 * 2, (screen.shape[0] * factor + 1) // 2 * 2
+            pace = emulator.frames_per_second / (emulator.settings.frame_skip or 1)
+            writer = cv2.VideoWriter(str(draft), cv2.VideoWriter.fourcc(*codec), pace, size)
+        if screen is not None:
+            colours = cv2.cvtColor(np.ascontiguousarray(screen, np.uint8), cv2.COLOR_RGB2BGR)
+            writer.write(cv2.resize(colours, size, interpolation=cv2.INTER_NEAREST))
+
+    with tempfile.TemporaryDirectory() as scratch:
+        draft = Path(scratch, f"video{path.suffix.lower()}")
+        yield film
+        writer.release()
+        if not draft.exists():
+            raise MenteeError(f"--video: this build of OpenCV cannot write {path.suffix} files.")
+        write_atomically(path, draft.read_bytes())

@@ -1,0 +1,82 @@
+"""The defaults that depend on the algorithm, the spaces or the other settings. `resolve.py` gives their order."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from mentee.actors.envs.factory import EnvDescription
+from mentee.actors.envs.gym.spaces import SMALLEST_IMAGE
+from mentee.config.recipes import Tree, merge, section_of
+from mentee.core.settings import LIMITS, Config
+from mentee.core.spaces import Kind, Spaces
+from mentee.learner.algorithm import Algorithm, Defaults
+from mentee.learner.algorithms import find_algorithm
+
+DEFAULT_ALGORITHM = "ppo"
+# The default for a run with demonstrations, wherever it suits the spaces and the settings that are given.
+DEMOS_ALGORITHM = "td3"
+_DEFAULTS: Defaults = {
+    "pixels": {
+        "network.hidden": [512],
+        "network.activation": "relu",
+        "network.shared": True,
+    },
+}
+_WITH_DEMOS: Defaults = {
+    None: {
+        "expert.cloning": 1000,
+        "expert.cloning_rate": 3e-3,
+        "expert.batch": 128,
+        "expert.augment": True,
+        "expert.hold": 2000,
+    },
+    # A clone's most likely actions can go round in a loop, and its noise on continuous ones only costs.
+    "discrete": {"expert.smoothing": 0.01, "eval.greedy": False},
+    "continuous": {"eval.greedy": True},
+    "pixels": {"expert.cloning_rate": 1e-3, "expert.batch": 64},
+}
+SOLVED_SHARE = 0.98
+
+
+def defaults_for(algorithm: type[Algorithm[Any]], kinds: Sequence[Kind], taught: bool = False) -> dict[str, Any]:
+    """The defaults for these kinds of spaces, by dotted name. A run is `taught` if it has demonstrations to release."""
+    layers = [_DEFAULTS, algorithm.defaults]
+    if taught:
+        layers += [_WITH_DEMOS, algorithm.with_demos]
+    tables = (layer.get(kind, {}) for layer in layers for kind in (None, *kinds))
+    return {key: value for table in tables for key, value in table.items()}
+
+
+def run_defaults(asked: Config, env: EnvDescription) -> dict[str, Any]:
+    """All the defaults of one run, by dotted name. `asked` has what the user gave, and declared defaults elsewhere."""
+    spaces = env.spaces
+    # Whoever turns the expert term off wants no imitation.
+    imitates = any(asked.values_of("expert", "weight")) or "release" in asked.expert.model_fields_set
+    taught = bool(asked.expert.demos) and asked.expert.release and imitates
+    defaults = defaults_for(find_algorithm(asked.algo.name), spaces.kinds, taught) | _for_small_images(spaces)
+    if not imitates:
+        defaults["expert.release"] = False
+    if taught and asked.network.weights:
+        # The other run's policy is the start, and must read its inputs as it always has.
+        defaults["expert.cloning"] = 0
+    elif taught:
+        network = asked.network
+        defaults["network.fitted"] = bool(spaces.vector_parts) and network.normalise and not network.has_user_encoder
+    if all(getattr(asked.stop, limit) is None for limit in LIMITS):
+        defaults["stop.steps"] = 10_000_000 if spaces.images else 1_000_000
+        defaults["stop.score"] = env.solved_score
+        defaults["stop.success"] = SOLVED_SHARE if taught else None
+    return defaults
+
+
+def with_evaluation_mode(tree: Tree, algorithm: type[Algorithm[Any]]) -> Tree:
+    """The settings, with `eval.greedy` decided if it is null. A stored run is then evaluated without its algorithm."""
+    if section_of(tree, "eval").get("greedy") is not None:
+        return tree
+    return merge(tree, {"eval": {"greedy": algorithm.evaluates_greedily}})
+
+
+def _for_small_images(spaces: Spaces) -> dict[str, Any]:
+    side = min((min(image.shape[:2]) for image in spaces.images), default=SMALLEST_IMAGE)
+    if side >= SMALLEST_IMAGE:
+        return {}
+    return {"network.convolutions": [(32, 4, 2), (64, 3, 1)] if side >= 8 else [(32, min(side, 3), 1)]}

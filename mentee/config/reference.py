@@ -1,0 +1,104 @@
+"""The manual's page of settings, from their declarations: `python -m mentee.config.reference > docs/settings.md`."""
+
+import json
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from typing import Any, Literal, get_args, get_origin
+
+from pydantic.fields import FieldInfo
+
+from mentee.config.defaults import DEFAULT_ALGORITHM, defaults_for
+from mentee.config.validate import declarations
+from mentee.core.settings import ADJUSTABLE, Config
+from mentee.core.spaces import Kind
+from mentee.learner.algorithm import Algorithm
+from mentee.learner.algorithms import ALGORITHMS
+
+_OPENING = """\
+# Settings
+
+<!-- `make docs` writes this page from the settings' declarations. Edit those. -->
+
+Give a setting as `key=value` after a recipe, or in a YAML file: see [Running](running.md#recipes-and-settings).
+A run's `config.yaml` lists every value that it used.
+
+Each algorithm's table, further down, has its own settings and the general defaults that it replaces. A default may
+depend on the environment: "discrete" and "continuous" refer to its actions, and "pixels" to observations with an image.
+A default of `null` means none, or what the description says. The defaults "with demonstrations" hold unless
+`expert.release` is false."""
+
+_ENVIRONMENTS: list[list[Kind]] = [["discrete"], ["continuous"], ["discrete", "pixels"], ["continuous", "pixels"]]
+
+
+def settings_page() -> str:
+    return "\n\n".join([_OPENING, *_general_sections(), *_algorithm_sections()]) + "\n"
+
+
+def _general_sections() -> Iterator[str]:
+    for group, settings in groupby(declarations(Config), lambda item: item[0].rpartition(".")[0]):
+        yield f"## `{group}`" if group else "## The run"
+        yield _table((key, _general_default(key, field), _meaning(field)) for key, field in settings)
+
+
+def _general_default(key: str, field: FieldInfo) -> str:
+    alone, taught = (_default(key, field, Algorithm, taught) for taught in (False, True))
+    return alone if alone == taught else f"{alone}. With demonstrations: {taught}"
+
+
+def _algorithm_sections() -> Iterator[str]:
+    general = dict(declarations(Config))
+    for name, algorithm in ALGORITHMS.items():
+        own = {key: field for key, field in declarations(algorithm.Settings, "algo.") if key not in general}
+        rows = [(key, _default(key, field, algorithm), _meaning(field)) for key, field in own.items()]
+        for key, field in general.items():
+            if (default := _default(key, field, algorithm)) != _default(key, field, Algorithm):
+                rows.append((key, default, "As above."))
+        yield f"## `algo.name={name}`"
+        yield _table(rows)
+        yield from _taught_section(algorithm)
+
+
+def _taught_section(algorithm: type[Algorithm[Any]]) -> Iterator[str]:
+    fields = dict(declarations(Config)) | dict(declarations(algorithm.Settings, "algo."))
+    taught = {key: _default(key, field, algorithm, taught=True) for key, field in fields.items()}
+    # What all algorithms share stands once, in the general tables.
+    own = {key for table in algorithm.with_demos.values() for key in table}
+    if changed := [f"`{key}` {default}" for key, default in taught.items() if key in own]:
+        yield f"With demonstrations: {'; '.join(changed)}."
+    for case, table in {"their rewards are sparse": algorithm.if_sparse, "they show a goal": algorithm.if_goal}.items():
+        if changed := [f"`{key}` {_shown(value)}" for key, value in table.items()]:
+            yield f"If {case}: {'; '.join(changed)}."
+
+
+def _table(rows: Iterable[tuple[str, str, str]]) -> str:
+    lines = (f"| `{key}` | {default} | {meaning} |" for key, default, meaning in rows)
+    return "\n".join(["| Setting | Default | Meaning |", "|---|---|---|", *lines])
+
+
+def _default(key: str, field: FieldInfo, algorithm: type[Algorithm[Any]], taught: bool = False) -> str:
+    if field.is_required():
+        return _shown(DEFAULT_ALGORITHM) if key == "algo.name" else "required"
+    discrete, continuous, discrete_pixels, continuous_pixels = (
+        _shown(defaults_for(algorithm, kinds, taught).get(key, field.default)) for kinds in _ENVIRONMENTS
+    )
+    vectors, pixels = _by_actions(discrete, continuous), _by_actions(discrete_pixels, continuous_pixels)
+    return vectors if pixels == vectors else f"{vectors}; pixels {pixels}"
+
+
+def _by_actions(discrete: str, continuous: str) -> str:
+    return discrete if discrete == continuous else f"discrete {discrete}, continuous {continuous}"
+
+
+def _meaning(field: FieldInfo) -> str:
+    choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
+    text = " ".join((field.description or "").split())
+    text += " It can follow a schedule." * (ADJUSTABLE in field.metadata)
+    return f"{text} One of {', '.join(map(_shown, choices))}." if len(choices) > 1 else text
+
+
+def _shown(value: Any) -> str:
+    return f"`{value if isinstance(value, str) else json.dumps(value, separators=(',', ':'))}`"
+
+
+if __name__ == "__main__":
+    print(settings_page(), end="")

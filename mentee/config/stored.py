@@ -1,0 +1,70 @@
+"""A config as a run's folder stores it."""
+
+import json
+from typing import Any
+
+from mentee.config.defaults import with_evaluation_mode
+from mentee.config.recipes import Tree, section_of
+from mentee.config.validate import validate
+from mentee.core.errors import MenteeError
+from mentee.core.settings import AlgorithmSettings, Config
+from mentee.core.urls import without_password
+from mentee.core.user_code import is_code
+from mentee.learner.algorithms import find_algorithm
+
+
+def to_stored(config: Config) -> Tree:
+    """The config in plain values, without passwords."""
+    tree = config.model_dump(mode="json")
+    # Kwargs stay as given: JSON would turn a tuple into a list, and infinity into null.
+    owners = zip([tree["env"], tree["network"], *tree["env"]["wrappers"]], _kwargs_owners(config), strict=True)
+    for stored, (_, kwargs) in owners:
+        stored["kwargs"] = _plain(kwargs)
+    for section, name in (("replay", "url"), ("network", "weights")):
+        if "://" in (tree[section][name] or ""):
+            tree[section][name] = without_password(tree[section][name])
+    return tree
+
+
+def from_stored(tree: Tree) -> Config:
+    """The config that a run stored. No environment is made, and no algorithm of the user's is imported."""
+    name = section_of(tree, "algo").get("name")
+    if isinstance(name, str) and is_code(name):
+        return validate(tree, _UserAlgorithmSettings)
+    algorithm = find_algorithm(str(name))
+    return validate(with_evaluation_mode(tree, algorithm), algorithm.Settings)
+
+
+def check_storable(config: Config) -> None:
+    """Refuse kwargs that YAML could not hold."""
+    for setting, kwargs in _kwargs_owners(config):
+        for name, value in kwargs.items():
+            try:
+                _plain(value)
+            except TypeError:
+                raise MenteeError(
+                    f"{setting}.kwargs.{name} cannot be saved with the run. Use numbers, text, lists, and mappings "
+                    "from text, or pass it in your own code."
+                ) from None
+
+
+class _UserAlgorithmSettings(AlgorithmSettings):
+    """Stands in for the settings of an algorithm that is not imported. Its own are kept, unchecked."""
+
+    model_config = AlgorithmSettings.model_config | {"extra": "allow"}
+
+
+def _kwargs_owners(config: Config) -> list[tuple[str, Tree]]:
+    wrappers = [("env.wrappers", wrapper.kwargs) for wrapper in config.env.wrappers]
+    return [("env", config.env.kwargs), ("network", config.network.kwargs), *wrappers]
+
+
+def _plain(value: Any) -> Any:
+    """A copy in the built-in types that YAML keeps."""
+    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(list(map(_plain, value)))
+    if isinstance(value, str | int | float | None):
+        return json.loads(json.dumps(value))
+    raise TypeError(value)

@@ -1,0 +1,152 @@
+"""Checks a tree of settings against their declarations, and says what is wrong in the user's terms."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, NamedTuple, TypeVar
+
+from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic.fields import FieldInfo
+
+from mentee.config.recipes import Tree
+from mentee.core.errors import MenteeError, nearest
+from mentee.core.settings import ADJUSTABLE, AlgorithmSettings, Config, StartPosition
+from mentee.learner.algorithms import ALGORITHMS, find_algorithm
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class _Algorithm(NamedTuple):
+    """The algorithm whose settings are being checked."""
+
+    name: str
+    settings: type[AlgorithmSettings]
+
+
+_SPELLINGS = {
+    "int_parsing": " Write a count as 1000000 or 1e6.",
+    "list_type": " Write a list in brackets, as in [64,64].",
+    "tuple_type": " Write a list in brackets, as in [84,84].",
+}
+
+
+# What Stable-Baselines3 and RLlib call these settings.
+_FOREIGN_NAMES = {
+    "env.count": ("n_envs", "num_envs"),
+    "env.kwargs": ("env_kwargs", "env_config"),
+    "actors.count": ("num_env_runners", "num_workers"),
+    "algo.steps": ("n_steps", "rollout_fragment_length"),
+    "algo.rate": ("lr", "learning_rate"),
+    "algo.trace": ("gae_lambda", "lambda_", "lambda"),
+    "algo.minibatch": ("batch_size", "minibatch_size"),
+    "algo.batch": ("batch_size", "train_batch_size", "train_batch_size_per_learner"),
+    "algo.epochs": ("n_epochs", "num_epochs"),
+    "algo.clip": ("clip_range", "clip_param"),
+    "algo.max_norm": ("max_grad_norm", "grad_clip"),
+    "algo.entropy_weight": ("ent_coef", "entropy_coeff"),
+    "algo.temperature": ("ent_coef", "initial_alpha"),
+    "algo.value_weight": ("vf_coef", "vf_loss_coeff"),
+    "algo.target_rate": ("tau",),
+    "algo.horizon": ("n_step",),
+    "algo.warm_up": ("learning_starts", "num_steps_sampled_before_learning_starts"),
+    "algo.updates_per_step": ("gradient_steps", "train_freq", "training_intensity"),
+    "algo.first_epsilon": ("exploration_initial_eps",),
+    "algo.epsilon": ("exploration_final_eps",),
+    "algo.epsilon_steps": ("exploration_fraction",),
+    "replay.capacity": ("buffer_size",),
+    "network.hidden": ("net_arch", "fcnet_hiddens"),
+    "network.memory": ("use_lstm",),
+    "stop.steps": ("total_timesteps",),
+    "eval.every": ("eval_freq", "evaluation_interval"),
+}
+
+
+def validate(tree: Tree, settings_class: type[AlgorithmSettings] | None = None) -> Config:
+    """Check each setting. Those under `algo` are checked by `settings_class`, or else by the algorithm that it names."""
+    name = tree["algo"]["name"]
+    settings_class = settings_class or find_algorithm(name).Settings
+    algorithm = _Algorithm(name, settings_class)
+    algo = _checked(settings_class, tree["algo"], algorithm, "algo.")
+    config = _checked(Config, tree | {"algo": algo}, algorithm, "")
+    _check_schedules(config, algorithm)
+    return config
+
+
+def declarations(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    """Every setting under a model, by its dotted name."""
+    for name, field in model.model_fields.items():
+        group = StartPosition if field.annotation == StartPosition | None else field.annotation
+        if field.description:
+            yield f"{prefix}{name}", field
+        if isinstance(group, type) and issubclass(group, BaseModel):
+            yield from declarations(group, f"{prefix}{name}.")
+
+
+def _check_schedules(config: Config, algorithm: _Algorithm) -> None:
+    for (section, name), points in config.schedule.curves().items():
+        if name in (getattr(config, section).model_extra or ()):  # of an algorithm that is not imported
+            continue
+        key, fields = f"schedule.{section}.{name}", type(getattr(config, section)).model_fields
+        if name not in (adjustable := [known for known, field in fields.items() if ADJUSTABLE in field.metadata]):
+            raise MenteeError(f"{key}: with {config.algo.name}, schedule.{section} takes {', '.join(adjustable)}.")
+        if name == "rate":  # it alone may fall to 0
+            if config.algo.anneal:
+                raise MenteeError(f"{key} and algo.anneal both set the rate. Set algo.anneal=false.")
+            continue
+        declared: Any = Annotated[(fields[name].annotation, *fields[name].metadata)]
+        try:
+            TypeAdapter(list[declared]).validate_python([value for _, value in points])
+        except ValidationError as error:
+            raise MenteeError(_explain(error.errors()[0] | {"loc": ()}, algorithm, key)) from None
+
+
+def _names(settings: type[AlgorithmSettings]) -> list[str]:
+    return list(dict(declarations(Config)) | dict(declarations(settings, "algo.")))
+
+
+def _checked(model: type[Model], tree: Tree, algorithm: _Algorithm, prefix: str) -> Model:
+    try:
+        return model.model_validate(tree)
+    except ValidationError as error:
+        raise MenteeError("\n".join(_explain(problem, algorithm, prefix) for problem in error.errors())) from None
+
+
+def _explain(problem: Any, algorithm: _Algorithm, prefix: str) -> str:
+    key, value = prefix + ".".join(map(str, problem["loc"])), problem["input"]
+    match problem["type"]:
+        case "extra_forbidden":
+            while isinstance(value, dict) and value:
+                inner, value = next(iter(value.items()))
+                key = f"{key}.{inner}"
+            return _explain_unknown(key, algorithm)
+        case "missing":
+            return f"{key} is missing. Set it in the recipe, or as {key}=VALUE."
+        case "model_type":
+            return f"{key} is a group of settings. Set one of them, as in {key}.KEY=VALUE."
+    complaint = f"{key}: {problem['msg'].removeprefix('Value error, ').removeprefix('Input ').split(', unable')[0]}"
+    if value is None:
+        return f"{complaint}, and cannot be left empty."
+    # A Redis URL may hold a password.
+    shown = "" if key == "replay.url" else f", not {value!r}"
+    hint = " Write null for no value." if str(value).lower() == "none" else _SPELLINGS.get(problem["type"], "")
+    return f"{complaint}{shown}.{hint}"
+
+
+def _explain_unknown(key: str, algorithm: _Algorithm) -> str:
+    if owners := [name for name, other in ALGORITHMS.items() if key in _names(other.Settings)]:
+        return f"{key} is a setting of {', '.join(owners)}, not of {algorithm.name}. Leave it out, or change algo.name."
+    names = _names(algorithm.settings)
+    group, _, word = key.rpartition(".")
+    if translated := [name for name in names if word in _FOREIGN_NAMES.get(name, ())]:
+        return f"{key} is not a setting. Did you mean {translated[0]}?"
+    beside = [name for name in names if name.rpartition(".")[0] == group]
+    # The right word in the wrong group, or with more words around it, as in learning_rate.
+    same_word = [name for name in names if name.rpartition(".")[2] == word]
+    same_word = same_word or [name for name in beside if name.rpartition(".")[2] in word.split("_")]
+    if same_word:
+        return f"{key} is not a setting.{nearest(key, same_word) or f' Did you mean {same_word[0]}?'}"
+    if group and beside:
+        # Whole names would all be alike through their group.
+        words = [name.rpartition(".")[2] for name in beside]
+        hint = nearest(word, words).replace("mean ", f"mean {group}.") or f" {group} has {', '.join(words)}."
+        return f"{key} is not a setting.{hint}"
+    groups = ", ".join(name for name, field in Config.model_fields.items() if not field.description)
+    return f"{key} is not a setting.{nearest(key, names) or f' The groups of settings are {groups}.'}"

@@ -1,0 +1,97 @@
+"""`demos add`: more demonstrations for a run, or for a shared set."""
+
+import hashlib
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from mentee.cluster.ray.job_folder import is_scratch
+from mentee.config.resolve import resolve
+from mentee.core.errors import MenteeError
+from mentee.core.settings import EnvSettings
+from mentee.core.spaces import Spaces
+from mentee.core.system.files import users_path, write_atomically
+from mentee.demos.arrays.recording import Recording
+from mentee.demos.dataset import DemoDataset
+from mentee.demos.formats.npz import npz_bytes
+from mentee.demos.formats.reader import find_files, naming_the_file, read
+from mentee.demos.logs.action_log import ActionLog
+from mentee.demos.provenance import in_words
+from mentee.replay.store.credentials import sign_in
+from mentee.replay.store.sets import SharedSet
+from mentee.run.folder import RunFolder
+
+
+def add_to_run(run: str, path: Path) -> int:
+    """How many games were new to the run. Each file is checked against its settings first."""
+    if "://" in run.removeprefix("file://"):
+        raise MenteeError("A storage URI does not lead to a live run. Feed that through a set:NAME.")
+    folder = RunFolder(run)
+    config, policy_spec, _ = resolve(folder.read_whole_config(), {})
+    if not config.expert.demos:
+        raise MenteeError(f"{run} trains without demonstrations. Resume it with expert.demos={path}.")
+    unrewarded = "demos/score" not in folder.last_row()
+    checked, copies = DemoDataset(config, policy_spec.spaces, imitates_unrewarded=unrewarded), {}
+    for file, suffix, data in _portable(path, config.env, policy_spec.spaces):
+        if not (copy := folder.added / f"{hashlib.sha256(data).hexdigest()[:16]}{suffix}").exists():
+            checked.add_file(file)
+            copies[copy] = data
+    for copy, data in copies.items():
+        write_atomically(copy, data)
+    return checked.episodes
+
+
+def add_to_set(name: str, path: Path, url: str | None) -> int:
+    """How many files the set now holds."""
+    if not url:
+        raise MenteeError(f"{name} needs --url, the Redis that runs will have in replay.url.")
+    shared = SharedSet(sign_in(url), name)
+    for file, suffix, data in list(_portable(path)):
+        with naming_the_file(file):
+            shared.add(suffix, data)
+    return len(shared)
+
+
+def copy_into_run(sources: list[str], folder: RunFolder) -> list[str]:
+    """Copy the files that a resume might not find into the run's folder, and return the sources as they then are.
+
+    Those are all files if the run lies at a storage URI, and otherwise those in the working folder of a Ray job.
+    """
+    kept = folder.demonstrations.absolute()
+    copied = []
+    for source in sources:
+        path = Path(source)
+        if path.is_absolute() and not path.is_relative_to(kept) and (folder.is_remote or is_scratch(path)):
+            copy = kept / f"{len(list(kept.glob('*'))) + 1}-{path.stem}"
+            try:
+                copy.mkdir(parents=True)
+                for file in find_files(path):
+                    copier = shutil.copytree if file.is_dir() else shutil.copyfile
+                    copier(file, copy / file.name.lstrip("."))
+            except OSError as error:
+                raise MenteeError(f"Cannot copy {path} into {folder.location}: {error.strerror}.") from None
+            source = str(copy)
+        copied.append(source)
+    return copied
+
+
+def _portable(
+    path: Path, env: EnvSettings | None = None, spaces: Spaces | None = None
+) -> Iterator[tuple[Path, str, bytes]]:
+    """Each file, and its content as one action log or plain file."""
+    for file in find_files(users_path(path)):
+        with naming_the_file(file):
+            content = read(file, env)
+            if isinstance(content, ActionLog):
+                yield file, ".json", content.model_dump_json().encode()
+            else:
+                yield file, ".npz", _as_npz(file, content, spaces)
+
+
+def _as_npz(file: Path, recording: Recording, spaces: Spaces | None) -> bytes:
+    # As it is, since only the run's own environment shows what some of its marks mean.
+    if file.is_file():
+        return file.read_bytes()
+    return npz_bytes(
+        recording.episodes(spaces), recording.env, recording.declaration and in_words(recording.declaration)
+    )

@@ -1,0 +1,35 @@
+"""`demos convert`: demonstrations from one format into another."""
+
+from pathlib import Path
+
+from mentee.actors.envs.factory import EnvDescription
+from mentee.core.errors import MenteeError
+from mentee.demos.arrays.recording import Recording
+from mentee.demos.formats.reader import find_files, naming_the_file, read
+from mentee.demos.formats.writer import is_log, refuse_to_replace, write
+from mentee.demos.info import resolve_recipe
+from mentee.demos.logs.action_log import ActionLog
+from mentee.demos.logs.playback import misfit, own_settings
+from mentee.demos.provenance import check_declaration
+
+
+def convert(source: Path, target: Path, recipe: str | None) -> None:
+    """A recipe or an id names the game where the file does not, and gives the size at which a log is drawn."""
+    refuse_to_replace(target)
+    resolved = resolve_recipe(recipe) if recipe else None
+    wanted = resolved and EnvDescription(resolved.config.env, resolved.policy_spec.spaces, None)
+    trusted = wanted.settings if wanted else None
+    if find_files(source) != [source]:
+        raise MenteeError(f"{source} is a folder of files. Convert them one at a time.")
+    with naming_the_file(source):
+        content = read(source, trusted)
+        if isinstance(content, Recording) and is_log(target):
+            raise MenteeError("it holds observations, and no seeds from which an action log could play them again")
+        if isinstance(content, Recording) and content.has_initial_states:
+            raise MenteeError("it has initial states, from which it is played again; give --env")
+        if wanted and isinstance(content, Recording) and content.declaration and not content.env:
+            check_declaration(content.declaration, wanted.settings, wanted.spaces)
+        if not wanted or (isinstance(content, ActionLog) and misfit(content, wanted.settings)):
+            needs_spaces = isinstance(content, ActionLog) or target.suffix.lower() != ".npz"
+            wanted = own_settings(content.env, trusted) if content.env and needs_spaces else None
+        write(content, target, wanted)

@@ -1,0 +1,127 @@
+"""Plain demonstration files: NumPy archives, under the names that any of the usual libraries give their arrays."""
+
+import io
+import json
+import zipfile
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mentee.core.errors import MenteeError
+from mentee.core.settings import EnvSettings
+from mentee.demos.arrays.columns import Column, reading_an_archive
+from mentee.demos.arrays.episodes import EpisodeTable, checked
+from mentee.demos.arrays.recording import Declaration, EpisodeArrays, Recording
+from mentee.demos.arrays.tables import Table
+from mentee.demos.logs.action_log import ActionLog, LoggedEpisode
+
+FORMAT_VERSION = 1
+
+# Each array that is read, and what other libraries call it. A nested observation's parts are `observations/key`.
+_NAMES = {
+    "observations": ("observation", "obs"),
+    "next_observations": ("next_observation", "next_obs"),
+    "final_observations": (),
+    "actions": ("action", "acts"),
+    "rewards": ("reward", "rews"),
+    "terminations": ("terminated", "terminals", "terminal", "is_terminal"),
+    "truncations": ("truncated", "timeouts", "timeout"),
+    "dones": ("done",),
+    "episode_starts": ("episode_start", "is_first"),
+    "episode_ids": ("episode_id", "episode_index"),
+    "episode_lengths": ("lengths", "traj_lengths"),
+    "episode_ends": (),
+    "indices": (),
+    "is_last": (),
+    "discount": (),
+    "valid": (),
+    "initial_state": (),
+    "reset_options": (),
+    "format_version": (),
+    "env": (),
+    "declaration": (),
+}
+_ORIGINS = ("initial_state/", "reset_options/")
+
+
+def read_npz(path: Path, env: EnvSettings | None) -> Recording | ActionLog:
+    """Open an archive. One that says how each episode begins becomes an action log, to be played in `env`."""
+    with ExitStack() as stack:
+        table = _columns(stack.enter_context(_open(path)))
+        if not np.array_equal(table.pop("format_version", FORMAT_VERSION), FORMAT_VERSION):
+            raise MenteeError(f"its format_version is not {FORMAT_VERSION}, so it comes from a newer Mentee")
+        recorded_in = EnvSettings.model_validate_json(str(np.asarray(table.pop("env")))) if "env" in table else None
+        with reading_an_archive():
+            declared = json.loads(str(np.asarray(table.pop("declaration")))) if "declaration" in table else None
+        episodes = _games(table)
+        if episodes and env:
+            return ActionLog(env=env, games=episodes)
+        steps = {name: column for name, column in table.items() if not name.startswith(_ORIGINS)}
+        declaration = declared and Declaration(declared[0], None, declared[1])
+        return Recording(recorded_in, _then_close(steps, stack.pop_all()), bool(episodes), declaration)
+
+
+def npz_bytes(episodes: Iterable[EpisodeArrays], env: EnvSettings | None, declared: Declaration | None = None) -> bytes:
+    """The `declared` actions are in words."""
+    episodes = list(episodes)
+    arrays = {"format_version": np.array(FORMAT_VERSION)}
+    for name in episodes[0]:
+        parts = [episode[name] for episode in episodes]
+        if name.startswith("observations"):
+            arrays[f"final_{name}"] = np.array([part[-1] for part in parts])
+            parts = [part[:-1] for part in parts]
+        arrays[name] = np.concatenate(parts)
+    if env:
+        arrays["env"] = np.array(env.model_dump_json())
+    if declared:
+        arrays["declaration"] = np.array(json.dumps([declared.spec, declared.actions]))
+    np.savez_compressed(archive := io.BytesIO(), allow_pickle=False, **arrays)
+    return archive.getvalue()
+
+
+def _then_close(table: Table, archive: ExitStack) -> Iterator[Table]:
+    """The table's columns read from the archive, which therefore stays open until they have been used."""
+    with archive:
+        yield table
+
+
+def _games(table: Table) -> list[LoggedEpisode]:
+    """`initial_state/KEY` and `reset_options/KEY` have a row for each episode, and their keys may nest."""
+    if not (origins := [name for name in table if name.startswith(_ORIGINS)]):
+        return []
+    steps = EpisodeTable({name: column for name, column in table.items() if "observations" not in name})
+    games: list[dict[str, Any]] = [{"actions": steps.actions(span).tolist()} for span in steps.spans()]
+    for name in origins:
+        if len(rows := checked(name, np.asarray(table[name]))) != len(games):
+            raise MenteeError(f"its {name} has {len(rows)} rows, for {len(games)} episodes")
+        *parents, key = name.removeprefix("reset_").split("/")
+        for tree, row in zip(games, rows.tolist(), strict=True):
+            for parent in parents:
+                tree = tree.setdefault(parent, {})
+            tree[key] = row
+    return list(map(LoggedEpisode.model_validate, games))
+
+
+def _open(path: Path) -> zipfile.ZipFile:
+    with reading_an_archive():
+        archive = zipfile.ZipFile(path)
+        # Opening compares each name with its copy. A damaged one would pass for an array that Mentee ignores.
+        for member in archive.infolist():
+            archive.open(member).close()
+        return archive
+
+
+def _columns(archive: zipfile.ZipFile) -> Table:
+    """The arrays that Mentee reads, under its names for them. The rest are never opened."""
+    ours = {alias: name for name, aliases in _NAMES.items() for alias in (name, *aliases)}
+    table: Table = {}
+    for member in archive.namelist():
+        theirs, slash, part = member.removesuffix(".npy").partition("/")
+        if theirs in ours and member.endswith(".npy"):
+            if (name := ours[theirs] + slash + part) in table:
+                raise MenteeError(f"it has {name} twice, under two names")
+            table[name] = Column(archive, member)
+    return table

@@ -1,0 +1,54 @@
+"""`network.weights`: starting from what another run has learnt."""
+
+from mentee.config.recipes import Tree, merge
+from mentee.config.stored import from_stored
+from mentee.core.errors import MenteeError
+from mentee.core.nn.policy import Policy, PolicySpec
+from mentee.core.settings import Config
+from mentee.core.spaces import Arrays
+from mentee.learner.learner import POLICY
+from mentee.run.folder import RunFolder
+from mentee.run.trained import check_spaces
+
+# The settings on which the meaning of a policy's weights depends.
+POLICY_SETTINGS = {
+    *("encoder", "kwargs", "convolutions", "channels", "hidden", "memory"),
+    *("activation", "bias", "normalise", "fitted", "differences", "centre", "blank"),
+}
+
+
+def with_inherited_network(recipe: Tree, overrides: Tree) -> Tree:
+    match merge(recipe, overrides):
+        case {"network": {"weights": str(run)}}:
+            network = from_stored(RunFolder(run).read_whole_config()).network
+            given = {key: value for key, value in recipe.items() if value is not None}
+            return merge({"network": network.model_dump(include=POLICY_SETTINGS)}, given)
+    return recipe
+
+
+def check_same_meaning(policy_spec: PolicySpec, saved: PolicySpec, env_id: str, owner: str) -> None:
+    """What would change the meaning of saved weights, and not their shapes."""
+    check_spaces(policy_spec.spaces, saved.spaces, env_id)
+    for name in ("activation", "blank", "normalise", "fitted", "differences", "centre"):
+        if (theirs := getattr(saved.network, name)) != getattr(policy_spec.network, name):
+            raise MenteeError(f"{owner} has network.{name}={theirs}. Set that here too.")
+
+
+def inherited_weights(config: Config, policy_spec: PolicySpec) -> Arrays:
+    """All that the other run saved, once it is known that this run's whole policy is there."""
+    if (run := config.network.weights) is None:
+        return {}
+    (folder := RunFolder(run)).read_config()
+    manifest, state = folder.checkpoints.load()
+    check_same_meaning(policy_spec, manifest.policy_spec, config.env.id, f"network.weights: {folder.location}")
+    wanted = {
+        POLICY + name: tuple(tensor.shape) for name, tensor in Policy.for_acting(policy_spec).state_dict().items()
+    }
+    found = {name: array.shape for name, array in state.items() if name.startswith(POLICY)}
+    for name in sorted(wanted | found):
+        if wanted.get(name) != found.get(name) and not name.startswith(f"{POLICY}value_head"):
+            raise MenteeError(
+                f"network.weights: {folder.location} has another network. "
+                f"Its {name} has shape {found.get(name)}, and this run's {wanted.get(name)}."
+            )
+    return state
