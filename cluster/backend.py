@@ -18,12 +18,12 @@ class Backend(Protocol):
         """Run the training loop for about this long, after replacing any part that has been lost."""
 
     def snapshot(self) -> Snapshot | None:
-        """What the next checkpoint should hold. None while the learner is being replaced."""
+        """Return what the next checkpoint should hold, or None while the learner is being replaced."""
 
     def add_demonstrations(self, chunks: ChunkFile) -> None: ...
 
     def prepare_to_stop(self) -> None:
-        """The run is about to stop, so wait less for any part that is frozen."""
+        """Shorten the wait for any frozen process, since the run is about to stop."""
 
     def publish(self, row: Row) -> None:
         """Give `mentee status` the newest row of metrics."""

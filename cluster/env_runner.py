@@ -29,7 +29,7 @@ LOG_SECONDS = 10
 
 
 class EnvRunnerSpec(NamedTuple):
-    """An env runner's part of the run."""
+    """The settings and inputs that an env runner needs."""
 
     env: EnvSettings
     seed: int
@@ -52,7 +52,7 @@ class EnvRunnerSpec(NamedTuple):
         )
 
     def make_collector(self, watchdog: Watchdog | None = None) -> Collector:
-        """A collector that has no slots yet."""
+        """Return a collector that has no slots yet."""
         spaces = self.policy_spec.spaces
         envs = SlotVectorEnv(self.env, spaces, self.seed, watchdog, self.curriculum)
         return Collector(envs, spaces, self.rollout_length, self.exploration, self.seed)
@@ -69,7 +69,7 @@ class EnvRunner:
         self._watchdog = make_watchdog(spec.timeout) if spec.timeout else Watchdog()
         self._collector = spec.make_collector(self._watchdog)
         self._reaper = DescendantReaper()
-        self._logging = Throttle(LOG_SECONDS)
+        self._log_throttle = Throttle(LOG_SECONDS)
         self.connect(store)
 
     def __repr__(self) -> str:
@@ -99,7 +99,7 @@ class EnvRunner:
         result = self._collector.collect(weights)
         for fault in result.faults:
             _log.info(fault)
-        if self._logging.is_due():
+        if self._log_throttle.is_due():
             _log.info(f"Played {result.steps:,} steps with version {weights.version:,} of the weights.")
         if self._writer:
             started = perf_counter()

@@ -44,12 +44,13 @@ class Snapshot(NamedTuple):
 
     @property
     def policy(self) -> PolicyCandidate:
+        """The newest policy, taken from the learner's state."""
         arrays = {name.removeprefix(POLICY): array for name, array in self.state.items() if name.startswith(POLICY)}
         return PolicyCandidate(arrays, self.progress.steps)
 
 
 class LearnerWorker:
-    """The process that holds the learner, the sampler and the buffers."""
+    """Holds the learner, the sampler and the replay buffers, and runs the training loop when the driver asks."""
 
     def __repr__(self) -> str:
         return "learner"
@@ -62,9 +63,10 @@ class LearnerWorker:
         store: ChunkStore | None,
         start: LearnerStart,
     ) -> str | None:
-        """Build everything. If it must do without the GPU, which Ray may count although PyTorch cannot use it, say why.
+        """Build the training loop. If the learner had to fall back from the GPU to the CPU, return the reason.
 
-        This is not the constructor, whose errors Ray would report as the actor's death.
+        Ray may count a GPU that PyTorch cannot use. This is not the constructor, whose errors Ray would report as the
+        actor's death.
         """
         trouble = gpu_trouble() if resources.device == "cuda" else None
         if trouble and config.learner.device == "cuda":
@@ -74,7 +76,8 @@ class LearnerWorker:
         progress = start.saved.progress if start.saved else Progress()
         seed = derive_seed(config.seed, Purpose.LEARNER, progress.steps)
         _configure_torch(resources.threads, seed)
-        device, rng = torch.device(resources.device), np.random.default_rng(seed)
+        device = torch.device(resources.device)
+        rng = np.random.default_rng(seed)
 
         buffers = _make_buffers(config, policy_spec.spaces, device, rng, store, start) if store else Buffers()
         learner = _make_learner(config, policy_spec, device, rng, buffers, start)
@@ -83,30 +86,30 @@ class LearnerWorker:
         self._config = config
         self._device = resources.device
         self._unsaved: list[Chunk] = []
-        self._logging = Throttle(LOG_SECONDS)
+        self._log_throttle = Throttle(LOG_SECONDS)
         return trouble
 
     def set_runners(self, runners: EnvRunnerGroup, actors: int) -> None:
-        """Sample from these from now on. `actors` is their number, or 0 for the one runner of a run without Ray."""
+        """Sample from these env runners from now on. `actors` is their number, or 0 in a run without Ray."""
         lag = policy_lag(self._config, actors, self._device)
         _log.info(f"Training on {self._device} with {actors} actors, and a policy lag of at most {lag}.")
         torch.backends.cudnn.deterministic = lag == 0
         self._loop.sampler.set_runners(runners, lag, self._loop.progress.next_episodes)
 
     def connect(self, store: ChunkStore) -> None:
-        """Go on from a new store, which ends with `unsaved_chunks`. Batches in flight went to the old one."""
+        """Switch to a new store, which ends with `unsaved_chunks`. Drop the batches that went to the old one."""
         self._loop.buffers.connect(store)
         self._loop.sampler.drop_batches_in_flight()
 
     def train(self, seconds: float) -> Report:
         report = self._loop.run(seconds)
-        if report.progress.steps and self._logging.is_due():
+        if report.progress.steps and self._log_throttle.is_due():
             measures = ", ".join(f"{name} {value:.6g}" for name, value in report.measures.items())
             _log.info(f"{report.progress.steps:,} steps, {measures}")
         return report
 
     def unsaved_chunks(self) -> list[Chunk]:
-        """The experience that has been read since the last snapshot."""
+        """Return the experience that has been read from the store since the last snapshot."""
         if experience := self._loop.buffers.experience:
             self._unsaved += experience.take_unsaved()
         return self._unsaved
@@ -118,7 +121,7 @@ class LearnerWorker:
         return snapshot
 
     def close(self) -> None:
-        """End its threads, and free its memory at once, although the algorithm's parts refer to each other."""
+        """End the worker's threads, and free its memory at once despite reference cycles within the algorithm."""
         self._loop.sampler.close()
         algorithm = self._loop.learner.algorithm
         algorithm.close()
@@ -164,7 +167,8 @@ def _make_learner(
     expert = buffers.expert.buffer if buffers.expert else None
     replay = buffers.experience.buffer if buffers.experience else None
     teacher = math.nan if start.teacher_score is None else start.teacher_score
-    algorithm = find_algorithm(config.algo.name)(Context.of(config, policy_spec, device, rng, expert, replay, teacher))
+    algorithm_class = find_algorithm(config.algo.name)
+    algorithm = algorithm_class(Context.of(config, policy_spec, device, rng, expert, replay, teacher))
     algorithm.observe_demonstrations(buffers.expert.fill() if buffers.expert else [])
     learner = Learner(algorithm)
     if start.saved:

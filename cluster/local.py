@@ -25,6 +25,7 @@ from mentee.replay.store.spool import ChunkFile
 
 @contextmanager
 def local_backend(spec: RunSpec) -> Iterator[Backend]:
+    """Open a backend in this process, and restore PyTorch's global settings when it closes."""
     with ExitStack() as stack:
         # The learner changes these, and the process may be the user's own program.
         flushes_denormals = torch.tensor(1e-40).item() == 0
@@ -35,18 +36,19 @@ def local_backend(spec: RunSpec) -> Iterator[Backend]:
 
 
 class LocalBackend(Supervisor):
-    """Calls the roles directly. The store is the only part that can be lost without the rest."""
+    """A backend that calls the learner and the env runner directly. Only its store can be lost on its own."""
 
     def __init__(self, spec: RunSpec, stack: ExitStack) -> None:
-        """`stack` closes what this starts."""
+        """Start the store, the learner and the env runner. `stack` closes them."""
         super().__init__(spec.config.actors.wait or PATIENCE_SECONDS)
         self.resources = allocate_here(spec.config, spec.policy_spec)
         self._spec = spec
-        self._fits = spec.fits_in_redis
+        self._fits_in_redis = spec.fits_in_redis
         self._service = stack.enter_context(closing(ReplayService()))
-        self._store = store = self._open_store([]) if spec.needs_store else None
+        store = self._open_store(unsaved=[]) if spec.needs_store else None
+        self._store = store
         if store is self._service:
-            spec.announce(EMBEDDED_NOTICE if self._fits else TOO_LARGE_NOTICE)
+            spec.announce(EMBEDDED_NOTICE if self._fits_in_redis else TOO_LARGE_NOTICE)
         self._learner = LearnerWorker()
         self._learner.start(spec.config, spec.policy_spec, self.resources, store, spec.learner_start())
         stack.callback(self._learner.close)
@@ -63,17 +65,18 @@ class LocalBackend(Supervisor):
         self._spec.add_demonstrations(chunks, self._store)
 
     def prepare_to_stop(self) -> None:
-        """There is no other process to wait for."""
+        """Do nothing, since there is no other process to wait for."""
 
     def publish(self, row: Row) -> None:
-        """Without Ray, `mentee status` reads the run's folder."""
+        """Do nothing, since without Ray `mentee status` reads the run's folder."""
 
     def _repair(self) -> str | None:
         if self._spec.needs_store and not self._store:
             try:
-                self._store = store = self._open_store(self._learner.unsaved_chunks())
+                store = self._open_store(self._learner.unsaved_chunks())
             except StoreLost as error:
                 return str(error)
+            self._store = store
             self._learner.connect(store)
             self._runner.connect(store if self._spec.off_policy else None)
         return None
@@ -86,7 +89,7 @@ class LocalBackend(Supervisor):
         self._count_loss(STORE, loss)
 
     def _open_store(self, unsaved: list[Chunk]) -> ChunkStore:
-        redis = self._service.open(self._spec.redis_url, self._fits, os.fspath(self._spec.folder))
+        redis = self._service.open(self._spec.redis_url, self._fits_in_redis, os.fspath(self._spec.folder))
         store = redis or self._service
         self._spec.fill_store(store, unsaved)
         return store
@@ -99,7 +102,7 @@ class _Future:
 
 
 class LocalEnvRunnerGroup:
-    """An `EnvRunnerGroup` of one runner, which plays each rollout when that is waited for."""
+    """An `EnvRunnerGroup` of one runner in this process, which collects each rollout when it is waited for."""
 
     def __init__(self, runner: EnvRunner) -> None:
         self._runner = runner

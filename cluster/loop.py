@@ -41,7 +41,8 @@ class TrainingLoop:
 
     def run(self, seconds: float) -> Report:
         """Train for about this long, or until the run should stop or be evaluated."""
-        progress, started = self.progress, perf_counter()
+        progress = self.progress
+        started = perf_counter()
         if self._clock_origin is None:
             self._clock_origin = started - progress.seconds
         every = self._config.eval.every
@@ -76,7 +77,8 @@ class TrainingLoop:
         self.progress.cloned += 1
 
     def _apply_schedules(self) -> None:
-        algorithm, algo = self.learner.algorithm, self._config.algo
+        algorithm = self.learner.algorithm
+        algo = self._config.algo
         for (section, name), (steps, values) in self._curves.items():
             value = float(np.interp(self.progress.steps, steps, values))
             self._scheduled[f"schedule/{section}.{name}"] = value

@@ -1,4 +1,4 @@
-"""How far a run has come, and whether that is far enough."""
+"""A run's progress and stop rules, and the reports that the training loop sends to the driver."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,12 +11,14 @@ from mentee.core.settings import StopSettings
 
 
 class Progress(BaseModel):
+    """A run's counters and recent results. Checkpoints store them."""
+
     steps: int = 0
     frames: int = 0
     episodes: int = 0
     episode_steps: int = 0  # the lengths of those episodes, summed
     seconds: float = 0
-    cloned: int = 0  # updates of the warm start
+    cloned: int = 0  # behaviour cloning updates made before training
     recent_scores: list[float] = []
     recent_successes: list[bool] = []
     score_range: tuple[float, float] | None = None  # over the whole run
@@ -32,6 +34,7 @@ class Progress(BaseModel):
         return mean_of_known(self.recent_successes)
 
     def add(self, batch: SampleResult, window: int) -> None:
+        """Count a batch, and keep the results of the last `window` episodes."""
         self.steps += batch.steps
         self.frames += batch.frames
         self.episodes += len(batch.episodes)
@@ -47,31 +50,34 @@ class Progress(BaseModel):
         if scores := [*batch.scores, *(self.score_range or ())]:
             self.score_range = min(scores), max(scores)
         for slot, number in batch.next_episodes.items():
-            # A slot's last holder may report after the slot has moved on.
+            # A slot's previous env runner may report after the slot has moved on.
             self.next_episodes[slot] = max(number, self.next_episodes.get(slot, 0))
 
     def budget_spent(self, stop: StopSettings) -> float:
-        """The share of the step or time limit, whichever is nearer its end."""
-        return min(
-            1, max(self.steps / stop.steps if stop.steps else 0, self.seconds / stop.seconds if stop.seconds else 0)
-        )
+        """Return the share that has been used of the step limit or the time limit, whichever is nearer its end."""
+        of_steps = self.steps / stop.steps if stop.steps else 0
+        of_seconds = self.seconds / stop.seconds if stop.seconds else 0
+        return min(1, max(of_steps, of_seconds))
 
     def reason_to_stop(self, stop: StopSettings) -> str | None:
+        """Return the name of the `stop` setting whose limit has been reached, if one has."""
         if _reaches(self.recent_scores, stop.score, stop.window):
             return "score"
         if _reaches(self.recent_successes, stop.success, stop.window):
             return "success"
         if stop.steps and self.steps >= stop.steps:
             return "steps"
-        return "seconds" if stop.seconds and self.seconds >= stop.seconds else None
+        if stop.seconds and self.seconds >= stop.seconds:
+            return "seconds"
+        return None
 
 
-def _reaches(recent: Sequence[float], mark: float | None, window: int) -> bool:
-    return mark is not None and len(recent) >= window and sum(recent[-window:]) / window >= mark
+def _reaches(recent: Sequence[float], target: float | None, window: int) -> bool:
+    return target is not None and len(recent) >= window and sum(recent[-window:]) / window >= target
 
 
 class Update(NamedTuple):
-    """The learner has learnt from one batch."""
+    """The event that the learner has learnt from one batch."""
 
     steps: int
     measures: dict[str, float]  # `updates` so far, losses, and scheduled settings
@@ -79,12 +85,12 @@ class Update(NamedTuple):
 
 @dataclass
 class Report:
-    """On one stretch of training."""
+    """What one call of the training loop reports to the driver."""
 
     progress: Progress
     reason_to_stop: str | None
-    measures: dict[str, float]  # as they last stood: losses, updates and the like
-    lag: int = 0  # the most in this stretch
+    measures: dict[str, float]  # the latest losses, count of updates and the like
+    lag: int = 0  # the largest policy lag during the call
     seconds: dict[str, float] = field(default_factory=dict)  # by stage
     faults: list[str] = field(default_factory=list)
     events: list[Episode | Update] = field(default_factory=list)

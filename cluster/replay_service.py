@@ -16,7 +16,7 @@ TOO_LARGE_NOTICE = "The demonstrations are too large for Redis here, so the embe
 
 
 class ReplayService(EmbeddedStore):
-    """Where there is no Redis, it is the store itself."""
+    """Opens and closes a run's store. Where there is no Redis, the service is itself the store."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -27,12 +27,13 @@ class ReplayService(EmbeddedStore):
         return "replay"
 
     def open(self, url: str | None, fits: bool, folder: str, host: str | None = None) -> ChunkStore | None:
-        """The user's Redis, or else a private one on `host` (by default a Unix socket) if the data `fits`, or none.
+        """Open a new store, which no writer to an earlier one can reach. Return None if it is this service itself.
 
-        Each call gives a new store, which no writer to an earlier one can reach. `folder` is the run's.
+        The store is the user's Redis at `url`, if there is one. Otherwise it is a private Redis on `host` (by default
+        on a Unix socket), if the data `fits` in memory and Redis is installed. `folder` is the run's folder.
         """
         self.close()
-        # The temporary folder may be small, or in memory. It serves only on a node that lacks the run's.
+        # The temporary folder may be small, or in memory, so it is used only on a node that lacks the run's folder.
         self.folder = Path(folder) if Path(folder).is_dir() else None
         if url is not None:
             from mentee.replay.store.redis import RedisStore
@@ -48,7 +49,7 @@ class ReplayService(EmbeddedStore):
         if self._server:
             self._server.stop()
         elif self._redis:
-            # If the server is gone, the keys lapse by themselves.
+            # If the server is gone, the keys expire by themselves.
             with suppress(MenteeError):
                 self._redis.delete(EXPERT)
                 self._redis.delete(EXPERIENCE)

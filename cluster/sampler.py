@@ -29,7 +29,7 @@ class EnvRunnerGroup(Protocol):
         """Ask one runner for a rollout, and return a future."""
 
     def pending(self, futures: list[Any]) -> list[Any]:
-        """Those that have not finished."""
+        """Return the futures that have not finished."""
 
     def wait(self, futures: list[Any]) -> None: ...
 
@@ -60,10 +60,10 @@ class Sampler:
         Batches in flight arrive first, and are kept unless a part was lost. The earlier runners are then free to go.
         """
         self._in_flight = deque(filter(self._arrives, self._in_flight))
-        held = runners.slots()
-        shares = rebalance_slots(max(self._width, len(held)), held)
-        if self._runner_widths or any(held):
-            for share, kept in zip(shares, held, strict=True):
+        current = runners.slots()
+        shares = rebalance_slots(max(self._width, len(current)), current)
+        if self._runner_widths or any(current):
+            for share, kept in zip(shares, current, strict=True):
                 for slot in set(share).difference(kept):
                     next_episodes[slot] = next_episodes.get(slot, 0) + _EPISODES_SKIPPED
         self._runners = runners
@@ -74,7 +74,7 @@ class Sampler:
         runners.assign(first_episodes, self._server.address if self._server else None)
 
     def set_weights(self, weights: Weights) -> None:
-        """Rollouts that are requested from now on use these."""
+        """Use these weights for every rollout that is requested from now on."""
         if self._server:
             self._server.load(weights)
         self._version = weights.version
@@ -104,6 +104,7 @@ class Sampler:
             self._server.close()
 
     def _arrives(self, requests: list[_Request]) -> bool:
+        """Wait for a batch, and return whether all of it arrived."""
         futures = [request.future for request in requests]
         try:
             self._runners.wait(futures)
@@ -113,7 +114,10 @@ class Sampler:
         return True
 
     def _request_batch(self) -> list[_Request]:
-        """Runners take turns, which a seed reproduces. With a lag above 1, those with the shortest queues go first."""
+        """Ask the runners for one batch.
+
+        They take turns, which a seed reproduces. With a lag above 1, those with the shortest queues go first.
+        """
         widths = self._runner_widths
         queues = self._queue_lengths() if self._lag > 1 else [0] * len(widths)
         requests = []
@@ -134,14 +138,17 @@ class Sampler:
         return lengths
 
 
-def rebalance_slots(count: int, held: list[list[int]]) -> list[list[int]]:
-    """Share `count` slots out evenly among runners that hold these. Few move, since a move cuts an episode."""
-    smallest, left_over = divmod(count, len(held))
-    fullest = sorted(range(len(held)), key=lambda runner: -len(held[runner]))[:left_over]
-    sizes = [smallest + 1 if runner in fullest else smallest for runner in range(len(held))]
+def rebalance_slots(count: int, current: list[list[int]]) -> list[list[int]]:
+    """Share `count` slots out evenly among runners that now hold the slots in `current`.
+
+    As few as possible move, since a move truncates an episode.
+    """
+    smallest, left_over = divmod(count, len(current))
+    fullest = sorted(range(len(current)), key=lambda runner: -len(current[runner]))[:left_over]
+    sizes = [smallest + 1 if runner in fullest else smallest for runner in range(len(current))]
     unassigned = set(range(count))
     kept = []
-    for slots, size in zip(held, sizes, strict=True):
+    for slots, size in zip(current, sizes, strict=True):
         kept.append(sorted(unassigned.intersection(slots))[:size])
         unassigned.difference_update(kept[-1])
     rest = iter(sorted(unassigned))

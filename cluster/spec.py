@@ -22,7 +22,7 @@ from mentee.replay.store.spool import ChunkFile
 
 
 class SavedLearner(NamedTuple):
-    """The learner as a checkpoint has it."""
+    """The learner's state, as read from a checkpoint."""
 
     progress: Progress
     state: Arrays
@@ -33,7 +33,7 @@ class Checkpoints(Protocol):
     """The checkpoints of a run, as recovery reads them."""
 
     def saved_learner(self) -> SavedLearner | None:
-        """None before the first checkpoint."""
+        """Return the learner of the latest checkpoint, or None before the first."""
 
     def replay_chunks(self) -> Iterator[Chunk]: ...
 
@@ -94,6 +94,7 @@ class RunSpec:
         Writer(store, EXPERIENCE).write_all(replay)
 
     def add_demonstrations(self, chunks: ChunkFile, store: ChunkStore | None) -> None:
+        """Add demonstrations to the live run: to this spec, and to the store if there is one."""
         self.demonstrations.extend(chunks)
         # If the store is lost now, `fill_store` gives them to the next one.
         with suppress(*LOSSES):

@@ -1,4 +1,4 @@
-"""The one way in which a team outlives its parts: train until something is lost, mend what is missing, go on."""
+"""Fault tolerance: train until a part of the run is lost, replace what is missing, and go on."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -19,44 +19,55 @@ PATIENCE_SECONDS = 120
 
 
 class Lost(MenteeError):
-    """A process or a node is gone, or something that it held."""
+    """Raised when a process or a node is gone, or something that it held."""
 
 
 LOSSES = (Lost, StoreLost)
 
 
 class Supervisor(ABC):
+    """The base class of both backends, which repairs the run before each call of the training loop.
+
+    It gives up when one part is lost too many times in a row, or when training stands still for too long.
+    """
+
     def __init__(self, patience: float) -> None:
-        """`patience` is for how many seconds training may stand still."""
+        """`patience` is the number of seconds for which training may stand still."""
         self._patience = patience
         self._report = Report(Progress(), None, {})
         self._notices: list[str] = []
         self._restarts = 0
         self._losses_in_a_row: Counter[str] = Counter()
-        self._furthest = Progress()  # a lost learner takes progress back, and ground won again is no sign of health
+        # A new learner repeats the steps since the last checkpoint. Only progress beyond this is a sign of health.
+        self._furthest = Progress()
         self._healthy_seconds = 0.0
         self._just_lost = False
         self._trained_at = monotonic()
 
     def train(self, seconds: float) -> Report:
-        """It returns while training stands still too, so that the driver can answer signals and commands."""
+        """Train for about this long, and report on it.
+
+        This returns even while training stands still, so that the driver can answer signals and commands.
+        """
         report = self._attempt(seconds) or replace(self._report, seconds={}, faults=[], events=[])
         self._restarts += len(report.faults)
-        faults, self._notices = self._notices + report.faults, []
+        faults = self._notices + report.faults
+        self._notices = []
         return replace(report, measures=report.measures | {"restarts": self._restarts}, faults=faults)
 
     @abstractmethod
     def _repair(self) -> str | None:
-        """Take the next steps towards a whole team, and say what training still waits for, if anything."""
+        """Take the next steps in starting what is missing, and return what training still waits for, if anything."""
 
     @abstractmethod
     def _run_loop(self, seconds: float) -> Report: ...
 
     @abstractmethod
     def _handle_loss(self, loss: MenteeError) -> None:
-        """Find out which parts are gone, for `_repair` to replace, and `_count_loss` each."""
+        """Find out which parts are gone, so that `_repair` replaces them, and call `_count_loss` for each."""
 
     def _log_tail(self, part: str) -> str:
+        """Return the end of a lost part's log, for an error message."""
         return ""
 
     def _count_loss(self, part: str, loss: MenteeError) -> None:
@@ -70,24 +81,30 @@ class Supervisor(ABC):
         self._notices.append(f"Lost {part}, and replacing it.")
 
     def _attempt(self, seconds: float) -> Report | None:
+        """Repair the run and call the training loop once. Return None if a part is still missing, or is lost now."""
         try:
-            if not (awaited := self._repair()):
-                # An empty stretch reports what was achieved before the loss, however soon the next one comes.
-                seconds = 0 if self._just_lost else seconds
+            waiting_for = self._repair()
+            if not waiting_for:
+                if self._just_lost:
+                    # An empty call reports what was achieved before the loss, however soon the next loss comes.
+                    seconds = 0
                 self._report = self._run_loop(seconds)
                 self._note_health(self._report.progress, seconds)
                 return self._report
         except LOSSES as loss:
-            self._just_lost, self._healthy_seconds, self._trained_at = True, 0, monotonic()
+            self._just_lost = True
+            self._healthy_seconds = 0
+            self._trained_at = monotonic()
             self._handle_loss(loss)
             return None
         if monotonic() - self._trained_at > self._patience:
-            raise MenteeError(f"Training stood still for {self._patience:.0f} s (actors.wait). {awaited}")
+            raise MenteeError(f"Training stood still for {self._patience:.0f} s (actors.wait). {waiting_for}")
         sleep(_RETRY_SECONDS)
         return None
 
     def _note_health(self, progress: Progress, seconds: float) -> None:
-        self._just_lost, self._trained_at = False, monotonic()
+        self._just_lost = False
+        self._trained_at = monotonic()
         if progress.steps > self._furthest.steps:
             self._healthy_seconds += seconds
             if progress.episodes > self._furthest.episodes or self._healthy_seconds > _HEALTHY_SECONDS:

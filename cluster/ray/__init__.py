@@ -1,0 +1,1 @@
+"""The Ray backend, and all other code that imports Ray."""

@@ -37,7 +37,7 @@ def free_resources_per_node() -> Iterable[dict[str, float]]:
 
 
 def node_types() -> list[str]:
-    """The type that an autoscaler gave each node. It is empty for a node that no autoscaler started."""
+    """Return the type that an autoscaler gave each node. It is empty for a node that no autoscaler started."""
     return [node.node_type_name for node in internal_kv_get_gcs_client().get_all_node_info().values()]
 
 
@@ -47,7 +47,7 @@ def call_in_actor(actor: Any, function: Callable[..., Any], *arguments: Any) -> 
 
 
 def error_log_path() -> str:
-    """The file that holds this worker's standard error."""
+    """Return the path of the file that holds this Ray worker's standard error."""
     return worker.global_worker.get_err_file_path()
 
 

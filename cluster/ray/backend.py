@@ -1,4 +1,4 @@
-"""The team as named Ray actors. `_repair` moves it towards what it should be, whether it is new, scaled or damaged."""
+"""The backend that runs the learner, the env runners and the replay service as named Ray actors."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -33,58 +33,80 @@ from mentee.replay.store.spool import ChunkFile
 
 _LEARNER = "learner"
 _AUTOSCALING_SECONDS = 900
-# Dealing cuts episodes, so actors that are ready wait this long for others that are starting.
+# Rebalancing slots truncates episodes, so env runners that are ready wait this long for others that are starting.
 _GATHERING_SECONDS = 2
 
 
 class RayBackend(Supervisor):
+    """A backend of Ray actors.
+
+    Starting, scaling and recovery are all done by `_repair`, which compares the actors that exist with those that
+    should, and makes up the difference.
+    """
+
     def __init__(self, spec: RunSpec, session: Session, control: ControlChannel) -> None:
-        config, self._spec, self._private, self._control = spec.config, spec, session.private, control
-        self._nodes_may_come = not self._private and (config.actors.wait is not None or autoscales())
-        super().__init__(config.actors.wait or (_AUTOSCALING_SECONDS if self._nodes_may_come else PATIENCE_SECONDS))
-        self.resources = allocate_here(config, spec.policy_spec) if self._private else place(spec, self._nodes_may_come)
-        policy_lag(config, self.resources.actors, self.resources.device)
-        self._autoscaler = Autoscaler(config, self.resources, self._private, self._nodes_may_come)
-        self._reservation = None if self._private else Reservation(learner_needs(self.resources))
+        config = spec.config
+        private = session.private
+        nodes_may_come = not private and (config.actors.wait is not None or autoscales())
+        default_patience = _AUTOSCALING_SECONDS if nodes_may_come else PATIENCE_SECONDS
+        super().__init__(config.actors.wait or default_patience)
+        self._spec = spec
+        self._private = private
+        self._control = control
+
+        self.resources = allocate_here(config, spec.policy_spec) if private else place(spec, nodes_may_come)
+        policy_lag(config, self.resources.actors, self.resources.device)  # raises if `actors.lag` rules that many out
+        self._autoscaler = Autoscaler(config, self.resources, private, nodes_may_come)
+        self._reservation = None if private else Reservation(learner_needs(self.resources))
+        self._fits_in_redis = spec.fits_in_redis
+
         self._actors: dict[str, ManagedActor] = {}
-        self._store: ChunkStore | None = None
-        self._learner_started = self._stop_ordered = False
-        self._active: list[ManagedActor] = []  # the workers that hold the slots
+        self._active: list[ManagedActor] = []  # the env runners that hold the slots
         self._gathering_since: float | None = None
+        self._store: ChunkStore | None = None
+        self._learner_started = False
+
+        self._state = "starting"
         self._row: dict[str, Any] = {}
-        self._state, self._fits, self._stopping = "starting", spec.fits_in_redis, False
+        self._stop_requested = False  # through the control actor
+        self._stopping = False  # by the driver
         self._monitor = LivenessMonitor(
             control.actor,
-            lambda: list(self._actors.values()),
-            config.actors.timeout,
-            lambda: self._stopping or is_asked_to_stop(spec.folder),
-            spec.announce,
+            actors=lambda: list(self._actors.values()),
+            timeout=config.actors.timeout,
+            is_stopping=lambda: self._stopping or is_asked_to_stop(spec.folder),
+            announce=spec.announce,
         )
 
     def start(self) -> None:
-        """Wait for all who were asked for, so that a seed fixes the run."""
-        arrived = 0
+        """Start the actors, and wait until all of them are ready, so that a seed fixes the run."""
+        most_ready = 0
         while not self._active:
             self._attempt(seconds=0)
-            self._exchange()
-            if self._stop_ordered or is_asked_to_stop(self._spec.folder):
+            self._sync_with_control()
+            if self._stop_requested or is_asked_to_stop(self._spec.folder):
                 raise MenteeError("The run was stopped before it had started.")
-            # However many actors share few cores, there is hope while they keep arriving.
-            if (now := len(self._ready_runners())) > arrived:
-                arrived, self._trained_at = now, monotonic()
+            # Many actors start slowly on few cores, so the time limit starts again whenever another is ready.
+            ready = len(self._ready_runners())
+            if ready > most_ready:
+                most_ready = ready
+                self._trained_at = monotonic()
         self._state = "training"
 
     def train(self, seconds: float) -> Report:
         report = super().train(seconds)
         self._state = "training" if self._active else "recovering"
         self._autoscaler.review(report, len(self._active))
-        self._exchange()
-        return replace(report, reason_to_stop=report.reason_to_stop or ("stopped" if self._stop_ordered else None))
+        self._sync_with_control()
+        if self._stop_requested and not report.reason_to_stop:
+            return replace(report, reason_to_stop="stopped")
+        return report
 
     def snapshot(self) -> Snapshot | None:
-        # The next `advance` meets the same loss, and mends it.
-        with suppress(Lost):
-            return fetch(self._learner.snapshot.remote()) if self._learner_started else None
+        if self._learner_started:
+            # The next call of `train` meets the same loss, and repairs it.
+            with suppress(Lost):
+                return fetch(self._learner.snapshot.remote())
         return None
 
     def add_demonstrations(self, chunks: ChunkFile) -> None:
@@ -102,9 +124,10 @@ class RayBackend(Supervisor):
             learner.kill()
         if self._reservation:
             self._reservation.close()
-        # Workers first: they may still be writing to the store.
+        # The env runners go first, since they may still be writing to the store.
         shut_down(self._runners())
-        shut_down([self._actors[STORE]] if STORE in self._actors else [])
+        if STORE in self._actors:
+            shut_down([self._actors[STORE]])
 
     @property
     def _learner(self) -> Any:
@@ -117,20 +140,21 @@ class RayBackend(Supervisor):
         return [runner for runner in self._runners() if runner.location()]
 
     def _run_loop(self, seconds: float) -> Report:
-        # Beside a Redis of the user's own, no call to the replay actor would show that.
+        # With a Redis of the user's own, training never calls the replay actor, and would not notice its loss.
         if any(actor.killed for actor in self._actors.values()):
             raise Lost("it stopped answering")
         return fetch(self._learner.train.remote(seconds))
 
-    def _exchange(self) -> None:
+    def _sync_with_control(self) -> None:
+        """Publish the run's status, and apply any command that has come."""
         counts = {"actors": len(self._active), "actors_wanted": self._autoscaler.wanted, "restarts": self._restarts}
         progress = self._report.progress
         newest = {"steps": progress.steps, "seconds": round(progress.seconds, 3), "score": progress.score}
-        self._control.exchange(self._row | newest | counts | {"state": self._state}, self._obey)
+        self._control.exchange(self._row | newest | counts | {"state": self._state}, self._apply_command)
 
-    def _obey(self, actors: int | None) -> None:
+    def _apply_command(self, actors: int | None) -> None:
         if actors is None:
-            self._stop_ordered = True
+            self._stop_requested = True
         else:
             self._autoscaler.scale(actors, len(self._ready_runners()))
 
@@ -147,61 +171,81 @@ class RayBackend(Supervisor):
                     raise MenteeError(str(error)) from None
                 return str(error)
         if not self._learner_started and self._actors[_LEARNER].location():
-            arguments = spec.config, spec.policy_spec, self.resources, self._store, spec.learner_start()
-            if trouble := fetch(self._learner.start.remote(*arguments)):
-                spec.announce(f"The learner trains on the CPU, since on its node {trouble}.")
-                self.resources = self.resources.without_gpu(spec.config.actors)
-            self._learner_started = True
+            self._start_learner()
         if self._learner_started:
             self._assign_slots()
         if self._active:
             return None
-        return (
-            "Its actors did not start."
-            if self._private
-            else describe_need(self.resources, self._autoscaler.wanted, spec.config.actors.cpus)
-        )
+        if self._private:
+            return "Its actors did not start."
+        return describe_need(self.resources, self._autoscaler.wanted, spec.config.actors.cpus)
+
+    def _start_learner(self) -> None:
+        spec = self._spec
+        start = spec.learner_start()
+        future = self._learner.start.remote(spec.config, spec.policy_spec, self.resources, self._store, start)
+        if trouble := fetch(future):
+            spec.announce(f"The learner trains on the CPU, since on its node {trouble}.")
+            self.resources = self.resources.without_gpu(spec.config.actors)
+        self._learner_started = True
 
     def _spawn_missing(self) -> None:
-        spec, learner = self._spec, learner_needs(self.resources)
+        spec = self._spec
         if _LEARNER not in self._actors:
-            place = self._reservation.options() if self._reservation else {}
-            self._spawn(LearnerWorker, _LEARNER, learner.cpus, num_gpus=learner.gpus, **place)
+            needs = learner_needs(self.resources)
+            placement = self._reservation.options() if self._reservation else {}
+            self._spawn(LearnerWorker, _LEARNER, needs.cpus, num_gpus=needs.gpus, **placement)
         if spec.needs_store and STORE not in self._actors:
             self._spawn(ReplayService, STORE, cpus=0)
         if not self._learner_started and self._reservation and self._reservation.is_crowded_out():
-            # Actors are of no use without a learner. They come back once it has its room.
-            shut_down([self._actors.pop(runner.name) for runner in self._runners()])
+            # Env runners are of no use without a learner. They come back once it has its resources.
+            self._remove(self._runners())
             return
-        vacant = (name for index in count() if (name := f"actor-{index}") not in self._actors)
+        names = (f"actor-{index}" for index in count())
+        unused_names = (name for name in names if name not in self._actors)
+        store = self._store if spec.off_policy else None
         for _ in range(self._autoscaler.wanted - len(self._runners())):
-            name, store = next(vacant), self._store if spec.off_policy else None
-            arguments = name, spec.env_runner_spec(), store, FatalWatchdog
+            name = next(unused_names)
+            arguments = (name, spec.env_runner_spec(), store, FatalWatchdog)
             self._spawn(EnvRunner, name, spec.config.actors.cpus, *arguments)
 
     def _spawn(self, role: type, name: str, cpus: float, *arguments: Any, **options: Any) -> None:
-        # On a Ray of its own a run reserves nothing, so that more actors than cores can share them.
-        cpus = 0 if self._private else cpus
-        self._actors[name] = ManagedActor(role, name, arguments, namespace=self._spec.name, num_cpus=cpus, **options)
-        call_in_actor(self._actors[name].handle, start_logging)
-        call_in_actor(self._actors[name].handle, start_heartbeat, self._control.actor, name)
+        if self._private:
+            # On a Ray of its own a run reserves nothing, so that more actors than cores can share them.
+            cpus = 0
+        actor = ManagedActor(role, name, arguments, namespace=self._spec.name, num_cpus=cpus, **options)
+        self._actors[name] = actor
+        call_in_actor(actor.handle, start_logging)
+        call_in_actor(actor.handle, start_heartbeat, self._control.actor, name)
+
+    def _remove(self, runners: list[ManagedActor]) -> None:
+        for runner in runners:
+            del self._actors[runner.name]
+        shut_down(runners)
 
     def _open_store(self) -> None:
-        spec, service = self._spec, self._actors[STORE]
-        host = None if self._private or not (place := service.location()) else place.host
-        store = fetch(service.handle.open.remote(spec.redis_url, self._fits, str(Path(spec.folder).absolute()), host))
-        if store is None and self._state == "starting":
-            spec.announce(EMBEDDED_NOTICE if self._fits else TOO_LARGE_NOTICE)
-        store = store or RemoteStore(service.handle)
-        spec.fill_store(store, fetch(self._learner.unsaved_chunks.remote()) if self._learner_started else [])
+        """Open and fill a new store, and connect the learner and the env runners to it."""
+        spec = self._spec
+        service = self._actors[STORE]
+        location = service.location()
+        host = location.host if location and not self._private else None
+        folder = str(Path(spec.folder).absolute())
+        redis = fetch(service.handle.open.remote(spec.redis_url, self._fits_in_redis, folder, host))
+        if redis is None and self._state == "starting":
+            spec.announce(EMBEDDED_NOTICE if self._fits_in_redis else TOO_LARGE_NOTICE)
+        store = redis or RemoteStore(service.handle)
+        unsaved = fetch(self._learner.unsaved_chunks.remote()) if self._learner_started else []
+        spec.fill_store(store, unsaved)
         if self._learner_started:
             fetch(self._learner.connect.remote(store))
-        for runner in self._runners() if spec.off_policy else []:
-            runner.connect(store)
+        if spec.off_policy:
+            for runner in self._runners():
+                runner.connect(store)
         self._store = store
 
     def _assign_slots(self) -> None:
-        wanted, runners = self._autoscaler.wanted, self._runners()
+        """Have the learner sample from the env runners that are ready, and end any beyond the number wanted."""
+        wanted = self._autoscaler.wanted
         ready = self._ready_runners()[:wanted]
         if ready != self._active and (len(ready) == wanted or self._may_go_ahead_with_fewer()):
             self._active = []
@@ -211,8 +255,9 @@ class RayBackend(Supervisor):
                 self.resources = self.resources._replace(actors=len(ready))
             self._active = ready
             self._gathering_since = None
-        if surplus := sorted(runners, key=lambda runner: runner not in ready)[wanted:]:
-            shut_down([self._actors.pop(runner.name) for runner in surplus])
+        ready_first = sorted(self._runners(), key=lambda runner: runner not in ready)
+        if surplus := ready_first[wanted:]:
+            self._remove(surplus)
 
     def _may_go_ahead_with_fewer(self) -> bool:
         if not self._active:
@@ -225,8 +270,12 @@ class RayBackend(Supervisor):
         lost = [name for name, actor in self._actors.items() if actor.is_lost()]
         if isinstance(loss, StoreLost) or STORE in lost:
             self._store = None
-        self._learner_started &= _LEARNER not in lost
-        for name in lost or [STORE if isinstance(loss, StoreLost) else "a batch"]:
+        if _LEARNER in lost:
+            self._learner_started = False
+        if not lost:
+            self._count_loss(STORE if isinstance(loss, StoreLost) else "a batch", loss)
+        # Count first: the error for too many losses quotes the actor's log.
+        for name in lost:
             self._count_loss(name, loss)
         for name in lost:
             self._actors.pop(name).kill()
@@ -238,6 +287,7 @@ class RayBackend(Supervisor):
 
 @contextmanager
 def ray_backend(spec: RunSpec, session: Session) -> Iterator[Backend]:
+    """Start a run's actors, and end them when the block is left."""
     keep_logs_off_the_terminal()
     with closing(ControlChannel(spec.name)) as control, closing(RayBackend(spec, session, control)) as backend:
         backend.start()

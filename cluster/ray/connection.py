@@ -10,17 +10,18 @@ import psutil
 from mentee.core.errors import MenteeError
 
 _ANSWER_SECONDS = 3
-_SUBMIT = "From another machine, use `ray job submit -- mentee ...`."
+_SUBMIT_HINT = "From another machine, use `ray job submit -- mentee ...`."
 # A gRPC server, which Ray's head is, answers HTTP/2's greeting with a frame whose fourth byte is this type.
-_GREETING, _SETTINGS_FRAME = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", b"\x04"
+_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
+_SETTINGS_FRAME = b"\x04"
 
 
 def connect(address: str, **options: Any) -> Any:
-    """`ray.init`, for a cluster that is running."""
+    """Join a running cluster with `ray.init`, and return its context."""
     if address != "auto":
         _check_that_it_answers(address)
     if not any(process.info["name"] == "raylet" for process in psutil.process_iter(["name"])):
-        raise MenteeError(f"--address works on a node of the cluster, and no Ray node runs here. {_SUBMIT}")
+        raise MenteeError(f"--address works on a node of the cluster, and no Ray node runs here. {_SUBMIT_HINT}")
     import ray
 
     try:
@@ -38,7 +39,7 @@ def _check_that_it_answers(address: str) -> None:
     host, _, port = address.rpartition(":")
     remedy = "--address or RAY_ADDRESS should be `auto` or the head's HOST:6379"
     if "://" in address or not host or not port.isdecimal() or int(port) > 65_535:
-        raise MenteeError(f"{remedy}, not {address}. {_SUBMIT}")
+        raise MenteeError(f"{remedy}, not {address}. {_SUBMIT_HINT}")
     try:
         with socket.create_connection((host.strip("[]"), int(port)), _ANSWER_SECONDS) as connection:
             if os.environ.get("RAY_USE_TLS", "0").lower() in ("1", "true"):

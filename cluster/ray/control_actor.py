@@ -1,4 +1,7 @@
-"""How `status`, `scale` and `stop` reach a live run: a named actor, and two files. It imports little, to start fast."""
+"""The named actor through which `mentee status`, `scale` and `stop` reach a live run.
+
+The module imports little, so that the actor starts fast.
+"""
 
 import asyncio
 from time import monotonic
@@ -6,55 +9,72 @@ from typing import Any, NamedTuple
 
 NAME = "control"
 NOT_RESPONDING = "not responding"
-_DRIVER_SECONDS = 6
+_DRIVER_SILENT_SECONDS = 6
 
 
-class Order(NamedTuple):
+class Command(NamedTuple):
+    """A user's request to scale or stop the run."""
+
     number: int
     actors: int | None  # how many there should be; None to stop the run
 
 
-class Control:
-    """A letter box. The driver comes by between stretches of training, and is never kept waiting."""
+class ControlActor:
+    """A mailbox for a run's status, its actors' heartbeats and its user's commands.
+
+    The driver visits it between calls of the training loop, and is never kept waiting.
+    """
 
     def __init__(self) -> None:
         self._status: dict[str, Any] = {"state": "starting"}
-        self._orders: asyncio.Queue[Order] = asyncio.Queue()
-        self._answers: list[asyncio.Future[str | None]] = []
+        self._commands: asyncio.Queue[Command] = asyncio.Queue()
+        self._answers: list[asyncio.Future[str | None]] = []  # by the command's number
         self._heard: set[str] = set()
         self._silent: list[str] = []
-        self._visited_at, self._stop_ordered = monotonic(), False
+        self._driver_seen_at = monotonic()
+        self._stop_requested = False
 
     def __repr__(self) -> str:
         return NAME
 
     async def status(self) -> dict[str, Any]:
-        # While it recovers, the silent ones are those that it is replacing.
-        members = [] if self._status["state"] == "recovering" else self._silent
-        silent = ["driver"] if monotonic() - self._visited_at > _DRIVER_SECONDS else members
-        return self._status | ({"state": NOT_RESPONDING, "silent": silent} if silent else {})
+        """Return the status that the driver last published, with the names of any processes that have gone silent."""
+        if monotonic() - self._driver_seen_at > _DRIVER_SILENT_SECONDS:
+            return self._status | {"state": NOT_RESPONDING, "silent": ["driver"]}
+        # While the run recovers, the silent actors are those that it is already replacing.
+        if self._silent and self._status["state"] != "recovering":
+            return self._status | {"state": NOT_RESPONDING, "silent": self._silent}
+        return self._status
 
-    async def beat(self, name: str) -> None:
+    async def heartbeat(self, name: str) -> None:
         self._heard.add(name)
 
-    async def take_beats(self, silent: list[str]) -> tuple[set[str], bool]:
-        """The members that were heard since the last call, and whether the run is to stop."""
-        heard, self._heard, self._silent, self._visited_at = self._heard, set(), silent, monotonic()
-        return heard, self._stop_ordered
+    async def take_heartbeats(self, silent: list[str]) -> tuple[set[str], bool]:
+        """Return the actors that were heard from since the last call, and whether the run has been asked to stop.
 
-    async def order(self, actors: int | None) -> str | None:
-        """Once the driver has seen the order: why it was refused, if it was."""
-        self._stop_ordered |= actors is None
-        self._orders.put_nowait(Order(len(self._answers), actors))
+        `silent` names the actors that the driver suspects are frozen, for `status` to show.
+        """
+        heard = self._heard
+        self._heard = set()
+        self._silent = silent
+        self._driver_seen_at = monotonic()
+        return heard, self._stop_requested
+
+    async def submit(self, actors: int | None) -> str | None:
+        """Queue a command, and wait until the driver has seen it. Return why it was refused, if it was."""
+        if actors is None:
+            self._stop_requested = True
+        self._commands.put_nowait(Command(len(self._answers), actors))
         self._answers.append(asyncio.get_running_loop().create_future())
         return await self._answers[-1]
 
-    async def next_order(self) -> Order:
-        return await self._orders.get()
+    async def next_command(self) -> Command:
+        return await self._commands.get()
 
-    async def leave(self, status: dict[str, Any], refusals: dict[int, str | None]) -> None:
+    async def publish(self, status: dict[str, Any], refusals: dict[int, str | None]) -> None:
+        """Store the run's status, and answer the commands with these numbers. None means that one was accepted."""
         self._status = status
         for number, refusal in refusals.items():
-            # An actor that has been restarted does not know its forerunner's orders.
+            # After a restart, this actor does not know the commands from before it.
             if number < len(self._answers) and not self._answers[number].done():
                 self._answers[number].set_result(refusal)

@@ -7,44 +7,46 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from mentee.cluster.ray.control_actor import NAME, Control
-from mentee.cluster.ray.remote import fetch
+from mentee.cluster.ray.control_actor import NAME, ControlActor
+from mentee.cluster.ray.remote import fetch, is_done
 from mentee.cluster.supervisor import Lost
 from mentee.core.errors import MenteeError
 
 
 class ControlChannel:
+    """Owns a run's control actor, through which the driver publishes its status and receives commands."""
+
     def __init__(self, run: str) -> None:
-        """Taking the actor's name claims the run's name on the cluster."""
-        actor: Any = ray.remote(Control)
+        """Start the control actor. Taking its name claims the run's name on the cluster."""
+        actor_class: Any = ray.remote(ControlActor)
         beside_driver = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
         options = {"num_cpus": 0, "max_restarts": -1, "scheduling_strategy": beside_driver}
         try:
-            self.actor = actor.options(name=NAME, namespace=run, **options).remote()
+            self.actor = actor_class.options(name=NAME, namespace=run, **options).remote()
         except ValueError:
             raise MenteeError(
                 f"A run named {run} is training on this cluster now. Stop it with `mentee stop {run} --address ...`, "
                 "or choose a --run-dir with another name."
             ) from None
-        self._left: Any = None
-        # A standing call, so that an order is already here when a stretch of training ends.
-        self._next_order = self.actor.next_order.remote()
+        self._publishing: Any = None  # the future of the last status that was sent
+        # This call is always outstanding, so that a command is already here when the training loop returns.
+        self._next_command = self.actor.next_command.remote()
 
-    def exchange(self, status: dict[str, Any], obey: Callable[[int | None], None]) -> None:
-        """Obey any order that has come, and leave the status. A MenteeError from `obey` is a refusal."""
+    def exchange(self, status: dict[str, Any], apply_command: Callable[[int | None], None]) -> None:
+        """Apply any command that has come, and publish the status. `apply_command` refuses by raising `MenteeError`."""
         refusals: dict[int, str | None] = {}
-        if ray.wait([self._next_order], timeout=0)[0]:
+        if is_done(self._next_command):
             with suppress(Lost):
-                number, actors = fetch(self._next_order)
+                number, actors = fetch(self._next_command)
                 try:
-                    obey(actors)
+                    apply_command(actors)
                     refusals[number] = None
                 except MenteeError as refusal:
                     refusals[number] = str(refusal)
-            self._next_order = self.actor.next_order.remote()
-        # Statuses must not pile up before an actor that is still starting.
-        if refusals or not self._left or ray.wait([self._left], timeout=0)[0]:
-            self._left = self.actor.leave.remote(status, refusals)
+            self._next_command = self.actor.next_command.remote()
+        # Statuses must not pile up in the queue of an actor that is still starting.
+        if refusals or not self._publishing or is_done(self._publishing):
+            self._publishing = self.actor.publish.remote(status, refusals)
 
     def close(self) -> None:
         ray.kill(self.actor)

@@ -12,20 +12,25 @@ from mentee.cluster.ray.control_actor import NAME, NOT_RESPONDING
 from mentee.core.errors import MenteeError
 
 _POLL_SECONDS = 0.1
-_ANSWER_SECONDS, _SCALING_SECONDS, STOPPING_SECONDS = 10, 60, 300
+_ANSWER_SECONDS = 10
+_SCALING_SECONDS = 60
+STOPPING_SECONDS = 300
 
 
 class NotTraining(MenteeError):
-    """The run has no control actor: it has ended, or has yet to start."""
+    """Raised when a run has no control actor, because it has ended or has yet to start."""
 
 
 class NoAnswer(MenteeError):
-    """Its control actor or its driver is frozen, or very busy."""
+    """Raised when a run's control actor or driver does not answer, because it is frozen or very busy."""
 
 
 class ControlClient:
+    """Reads a live run's status, and scales or stops the run, through its control actor."""
+
     def __init__(self, run: str, actor: Any) -> None:
-        self._run, self._actor = run, actor
+        self._run = run
+        self._actor = actor
 
     def status(self) -> dict[str, Any]:
         try:
@@ -34,29 +39,34 @@ class ControlClient:
             return {"name": self._run, "state": NOT_RESPONDING}
 
     def scale(self, actors: int) -> dict[str, Any]:
-        """The status once that many are at work, or after a minute, since nodes may take much longer to come."""
-        if refusal := self._get(self._actor.order.remote(actors), STOPPING_SECONDS):
+        """Ask for this many actors, and return the status once they are at work.
+
+        This waits a minute at most, since new nodes may take much longer to come.
+        """
+        if refusal := self._get(self._actor.submit.remote(actors), STOPPING_SECONDS):
             raise MenteeError(refusal)
         deadline = monotonic() + _SCALING_SECONDS
-        while (status := self.status()).get("actors") != actors and monotonic() < deadline:
+        status = self.status()
+        while status.get("actors") != actors and monotonic() < deadline:
             sleep(_POLL_SECONDS)
+            status = self.status()
         return status
 
     def stop(self) -> None:
-        """The control actor is the last to go."""
+        """Stop the run, and wait until its control actor, which is the last part to end, has gone."""
         deadline = monotonic() + STOPPING_SECONDS
         with suppress(NotTraining):
-            self._get(self._actor.order.remote(None), STOPPING_SECONDS)
+            self._get(self._actor.submit.remote(None), STOPPING_SECONDS)
             while monotonic() < deadline:
                 self.status()
                 sleep(_POLL_SECONDS)
             raise NoAnswer(f"{self._run} has not ended in {STOPPING_SECONDS} s. End its driver, or its Ray job.")
 
-    def _get(self, reference: Any, seconds: float) -> Any:
+    def _get(self, future: Any, seconds: float) -> Any:
         import ray
 
         try:
-            return ray.get(reference, timeout=seconds)
+            return ray.get(future, timeout=seconds)
         except ray.exceptions.GetTimeoutError:
             raise NoAnswer(f"{self._run} has not answered in {seconds} s. End its driver, or its Ray job.") from None
         except ray.exceptions.RayActorError:
@@ -65,7 +75,10 @@ class ControlClient:
 
 @contextmanager
 def remote_control(run: str, address: str, token: str | None = None) -> Iterator[ControlClient]:
-    """`token` is that of a Ray which the run started for itself, on loopback."""
+    """Connect to the live run of this name at a Ray address.
+
+    `token` is the access token of a private Ray, which the run started for itself on loopback.
+    """
     if token and "ray" not in sys.modules:
         os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=token, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
     import ray

@@ -20,5 +20,5 @@ def start_logging(role: object) -> None:
 
 
 def keep_logs_off_the_terminal() -> None:
-    """Ray repeats all that actors print on the driver's terminal, which suits only what the environment prints."""
+    """Keep the actors' log lines off the driver's terminal. Ray still shows there what the environment prints."""
     hide_from_driver(_LINE_START)

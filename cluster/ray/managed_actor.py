@@ -10,7 +10,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from mentee.cluster.ray._compat import call_in_actor, error_log_path
-from mentee.cluster.ray.remote import fetch
+from mentee.cluster.ray.remote import fetch, is_done
 from mentee.cluster.supervisor import Lost
 from mentee.core.errors import MenteeError
 from mentee.replay.store.base import ChunkStore
@@ -21,22 +21,27 @@ _LAST_LINES = 60
 
 
 class ActorLocation(NamedTuple):
+    """Where an actor runs."""
+
     node: str
     host: str
-    log: str  # its standard error, on that node
+    log: str  # the path of its standard error, on that node
 
 
 class ManagedActor:
+    """A named Ray actor, with what the driver needs to know of it: whether it has started, and where."""
+
     def __init__(self, role: type, name: str, arguments: Sequence[Any] = (), **options: Any) -> None:
-        self.name, self.killed = name, False
-        actor: Any = ray.remote(role)
-        self.handle = actor.options(name=name, **options).remote(*arguments)
+        self.name = name
+        self.killed = False
+        actor_class: Any = ray.remote(role)
+        self.handle = actor_class.options(name=name, **options).remote(*arguments)
         self._ready = call_in_actor(self.handle, _report_ready)
         self._location: ActorLocation | None = None
 
     def location(self) -> ActorLocation | None:
-        """None until it has found a node and started."""
-        if not self._location and ray.wait([self._ready], timeout=0)[0]:
+        """Return where the actor runs, or None until it has found a node and started."""
+        if not self._location and is_done(self._ready):
             self._location = fetch(self._ready)
         return self._location
 
@@ -44,7 +49,7 @@ class ManagedActor:
         return self._location is not None
 
     def connect(self, store: ChunkStore) -> None:
-        """Hand a worker a new store. One that is still starting does not count as started until it has that."""
+        """Give an env runner a new store. One that is still starting does not count as started until it has that."""
         connection = self.handle.connect.remote(store)
         if self._location:
             fetch(connection)
@@ -60,13 +65,13 @@ class ManagedActor:
         return False
 
     def log_tail(self) -> str:
-        """The end of its log, where a crash or a hang has left a traceback. Nothing, if its node is gone too."""
-        if place := self._location:
+        """Return the end of the actor's log, where a crash or a hang leaves a traceback, or "" if its node is gone."""
+        if location := self._location:
             read: Any = ray.remote(_read_end)
-            on_its_node = NodeAffinitySchedulingStrategy(place.node, soft=False)
+            on_its_node = NodeAffinitySchedulingStrategy(location.node, soft=False)
             with suppress(Lost):
-                end = read.options(num_cpus=0, scheduling_strategy=on_its_node).remote(place.log)
-                return f"\nThe end of its log:\n{fetch(end, _READING_SECONDS)}"
+                future = read.options(num_cpus=0, scheduling_strategy=on_its_node).remote(location.log)
+                return f"\nThe end of its log:\n{fetch(future, _READING_SECONDS)}"
         return ""
 
     def kill(self) -> None:
@@ -75,11 +80,12 @@ class ManagedActor:
 
 
 def shut_down(actors: Sequence[ManagedActor]) -> None:
-    """Let those that have started close what they hold, and end them all."""
+    """Kill these actors, after giving those that have started a few seconds to close what they hold."""
     deadline = monotonic() + _CLOSING_SECONDS
-    for closing in [actor.handle.close.remote() for actor in actors if actor.has_started()]:
+    futures = [actor.handle.close.remote() for actor in actors if actor.has_started()]
+    for future in futures:
         with suppress(MenteeError):
-            fetch(closing, max(0, deadline - monotonic()))
+            fetch(future, max(0, deadline - monotonic()))
     for actor in actors:
         actor.kill()
 

@@ -7,9 +7,10 @@ from ray.util.metrics import Gauge
 
 
 class Gauges:
-    """The key `score` becomes `ray_mentee_score{run=...}`, and `time/update` `ray_mentee_time{stage="update"}`.
+    """Publishes rows of metrics as Prometheus gauges.
 
-    Under any other heading the label is `key`: `info/depth` becomes `ray_mentee_info{key="depth"}`.
+    The key `score` becomes `ray_mentee_score{run=...}`, and `time/update` becomes `ray_mentee_time{stage="update"}`.
+    Under any other prefix the label is `key`: `info/depth` becomes `ray_mentee_info{key="depth"}`.
     """
 
     def __init__(self, run: str) -> None:
@@ -19,7 +20,10 @@ class Gauges:
     def publish(self, row: dict[str, Any]) -> None:
         for key, value in row.items():
             name, _, part = key.partition("/")
-            labels = {"run": self._run} | ({"stage" if name == "time" else "key": part} if part else {})
+            labels = {"run": self._run}
+            if part:
+                label = "stage" if name == "time" else "key"
+                labels[label] = part
             if name not in self._gauges:
                 metric = re.sub(r"\W", "_", f"mentee_{name}", flags=re.ASCII)
                 self._gauges[name] = Gauge(metric, f"{name}, as in metrics.jsonl", tuple(labels))

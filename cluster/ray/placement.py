@@ -1,4 +1,4 @@
-"""Whether a run fits the cluster's nodes. Ray would leave one that does not pending for ever."""
+"""Fits a run to a cluster's nodes, or refuses it. Ray would leave a run that does not fit pending for ever."""
 
 import math
 from collections.abc import Iterable
@@ -19,11 +19,15 @@ _RESERVING_SECONDS = 2
 
 
 class Node(NamedTuple):
+    """The CPUs and GPUs that a node has, or that something needs on one node."""
+
     cpus: float
     gpus: float
 
 
 class Nodes(list[Node]):
+    """The resources of each of a cluster's nodes: all of them (`whole`), or those not in use (`free`)."""
+
     @classmethod
     def whole(cls) -> Self:
         return cls.of(total_resources_per_node())
@@ -37,33 +41,44 @@ class Nodes(list[Node]):
         return cls(Node(resources.get("CPU", 0), resources.get("GPU", 0)) for resources in nodes)
 
     def room(self, cpus: float) -> float:
-        """For how many actors of this size. An actor cannot span nodes."""
-        return sum(math.floor(node.cpus / cpus + 1e-6) for node in self) if cpus else math.inf
+        """Return how many actors of `cpus` CPUs each fit on these nodes. An actor cannot span nodes."""
+        if not cpus:
+            return math.inf
+        return sum(math.floor(node.cpus / cpus + 1e-6) for node in self)
 
     def room_beside(self, learner: Node, cpus: float) -> float:
-        """The same, wherever Ray puts the learner; -1 if that fits nowhere."""
-        hosts = [index for index, node in enumerate(self) if node.cpus >= learner.cpus and node.gpus >= learner.gpus]
-        rests = (Nodes([*self[:i], Node(self[i].cpus - learner.cpus, 0), *self[i + 1 :]]) for i in hosts)
-        return min((rest.room(cpus) for rest in rests), default=-1)
+        """Return how many such actors fit beside the learner wherever Ray puts it, or -1 if it fits nowhere."""
+        counts = []
+        for index, node in enumerate(self):
+            if node.cpus >= learner.cpus and node.gpus >= learner.gpus:
+                remaining = Nodes(self)
+                remaining[index] = Node(node.cpus - learner.cpus, 0)
+                counts.append(remaining.room(cpus))
+        return min(counts, default=-1)
 
     def __str__(self) -> str:
-        cpus, gpus = sum(node.cpus for node in self), sum(node.gpus for node in self)
+        cpus = sum(node.cpus for node in self)
+        gpus = sum(node.gpus for node in self)
         largest = f" (at most {max(node.cpus for node in self):g} CPUs on one node)" if len(self) > 1 else ""
         return f"{cpus:g} CPUs and {gpus:g} GPUs{largest}"
 
 
 class Reservation:
-    """The learner's room on a cluster. It outlives the learner's process, so that no pending actor can take it."""
+    """A placement group that holds the learner's resources on a cluster.
+
+    It outlives the learner's process, so that no pending actor can take them while the learner is replaced.
+    """
 
     def __init__(self, needs: Node) -> None:
         self._needs = needs
         self._group = placement_group([{"CPU": needs.cpus, "GPU": needs.gpus}])
 
     def options(self) -> dict[str, Any]:
+        """Return the Ray options that place an actor in the reservation."""
         return {"scheduling_strategy": PlacementGroupSchedulingStrategy(self._group)}
 
     def is_crowded_out(self) -> bool:
-        """Whether a node could hold the learner, were others not in its way."""
+        """Return whether the reservation is pending only because other actors hold the resources that it needs."""
         return Nodes.whole().room_beside(self._needs, cpus=0) >= 0 and not self._group.wait(_RESERVING_SECONDS)
 
     def close(self) -> None:
@@ -71,7 +86,7 @@ class Reservation:
 
 
 def autoscales() -> bool:
-    """An autoscaler, Ray's own or KubeRay's, names the type of each node that it starts."""
+    """Return whether the cluster has an autoscaler. Ray's own and KubeRay's give a type to each node they start."""
     return any(node_types())
 
 
@@ -80,6 +95,7 @@ def learner_needs(resources: Resources) -> Node:
 
 
 def describe_need(resources: Resources, actors: int, cpus: float) -> str:
+    """Return a sentence that compares what a run needs with what the cluster has."""
     learner = learner_needs(resources)
     return (
         f"The learner and {actors} actors need {actors * cpus + learner.cpus:g} CPUs and {learner.gpus:g} GPUs "
@@ -89,10 +105,12 @@ def describe_need(resources: Resources, actors: int, cpus: float) -> str:
 
 
 def place(spec: RunSpec, nodes_may_come: bool) -> Resources:
-    """Lay a run out on what is free in a cluster, or refuse it."""
-    cpus, deadline = spec.config.actors.cpus, monotonic() + _SETTLING_SECONDS
+    """Choose a run's resources from what is free in the cluster, or raise an error if it cannot fit."""
+    cpus = spec.config.actors.cpus
+    deadline = monotonic() + _SETTLING_SECONDS
     while True:
-        resources = _fit(spec, free := Nodes.free())
+        free = Nodes.free()
+        resources = _fit(spec, free)
         learner = learner_needs(resources)
         if free.room_beside(learner, cpus) >= resources.actors:
             return resources
@@ -101,17 +119,21 @@ def place(spec: RunSpec, nodes_may_come: bool) -> Resources:
             return resources
         if Nodes.whole().room_beside(learner, cpus) < resources.actors or monotonic() > deadline:
             raise MenteeError(
-                f"{describe_need(resources, resources.actors, cpus)} Change actors.count, actors.cpus, learner.threads or "
-                "learner.device, add nodes, or set actors.wait to wait for them."
+                f"{describe_need(resources, resources.actors, cpus)} Change actors.count, actors.cpus, "
+                "learner.threads or learner.device, add nodes, or set actors.wait to wait for them."
             )
         sleep(0.1)
 
 
 def _fit(spec: RunSpec, free: Nodes) -> Resources:
-    """What the config leaves open is cut to what single nodes can hold."""
+    """Choose the resources that the config leaves open, cut down to what the individual nodes can hold."""
     config = spec.config
-    gpus = int(sum(node.gpus for node in free)) or config.learner.device == "cuda"
-    resources = allocate(config, spec.policy_spec, int(sum(node.cpus for node in free)), gpus, shared_cores=False)
+    cores = int(sum(node.cpus for node in free))
+    gpus = int(sum(node.gpus for node in free))
+    if not gpus and config.learner.device == "cuda":
+        # Leave it to `place` to wait for a GPU, or to say what the cluster lacks.
+        gpus = 1
+    resources = allocate(config, spec.policy_spec, cores, gpus, shared_cores=False)
     while (
         config.learner.threads is None
         and resources.threads > 1

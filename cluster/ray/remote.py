@@ -12,10 +12,10 @@ from mentee.core.messages import SampleResult, Weights
 from mentee.replay.store.chunks import Chunk
 
 
-def fetch(references: Any, timeout: float | None = None) -> Any:
-    """`ray.get`, but a user's error comes back as it was raised, and whatever Ray could not deliver is `Lost`."""
+def fetch(futures: Any, timeout: float | None = None) -> Any:
+    """Call `ray.get`, but re-raise a `MenteeError` as it was, and raise `Lost` for what Ray could not deliver."""
     try:
-        return ray.get(references, timeout=timeout)
+        return ray.get(futures, timeout=timeout)
     except RayTaskError as error:
         if isinstance(error.cause, MenteeError):
             raise error.cause from None
@@ -24,7 +24,15 @@ def fetch(references: Any, timeout: float | None = None) -> Any:
         raise Lost(f"Ray says: {error}") from None
 
 
+def is_done(future: Any, timeout: float = 0) -> bool:
+    """Return whether a call has finished or failed, after waiting at most `timeout` seconds for it."""
+    done, _ = ray.wait([future], timeout=timeout)
+    return bool(done)
+
+
 class RayEnvRunnerGroup:
+    """An `EnvRunnerGroup` whose runners are Ray actors."""
+
     def __init__(self, runners: list[ActorHandle[Any]]) -> None:
         self._runners = runners
 
@@ -32,9 +40,8 @@ class RayEnvRunnerGroup:
         return fetch([runner.slots.remote() for runner in self._runners])
 
     def assign(self, first_episodes: list[dict[int, int]], server: str | None) -> None:
-        fetch(
-            [runner.assign.remote(share, server) for runner, share in zip(self._runners, first_episodes, strict=True)]
-        )
+        shares = zip(self._runners, first_episodes, strict=True)
+        fetch([runner.assign.remote(share, server) for runner, share in shares])
 
     def put(self, weights: Weights) -> Any:
         return ray.put(weights)
@@ -43,7 +50,10 @@ class RayEnvRunnerGroup:
         return self._runners[runner].sample.remote(weights)
 
     def pending(self, futures: list[Any]) -> list[Any]:
-        return ray.wait(futures, num_returns=len(futures), timeout=0, fetch_local=False)[1] if futures else []
+        if not futures:
+            return []
+        _, unfinished = ray.wait(futures, num_returns=len(futures), timeout=0, fetch_local=False)
+        return unfinished
 
     def wait(self, futures: list[Any]) -> None:
         ray.wait(futures, num_returns=len(futures))
@@ -53,7 +63,7 @@ class RayEnvRunnerGroup:
 
 
 class RemoteStore:
-    """The embedded store of a replay actor."""
+    """A `ChunkStore` that forwards each call to the embedded store of a replay actor."""
 
     def __init__(self, service: ActorHandle[Any]) -> None:
         self._service = service

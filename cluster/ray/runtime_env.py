@@ -29,13 +29,15 @@ def job_brought_its_code() -> bool:
 
 
 def stage(configs: Iterable[Config], folder: Path) -> list[Path]:
-    """Copy it all into `folder`, and return the modules and packages there. Mentee comes first."""
+    """Copy Mentee and the user's code into `folder`, and return the modules and packages there, Mentee first."""
     files: dict[Path, Path] = {}
     # In a checkout, the folders do not lie inside the package's own.
     for name in ("mentee", *(f"mentee.{folder}" for folder in _FOLDERS)):
         package = Path(import_module(name).__path__[0])
         files |= {Path(*name.split("."), file.relative_to(package)): file for file in _package_files(package)}
-    for config in {tuple(config.code_names): config for config in configs}.values():
+    # A sweep's configs mostly name the same code, which is then looked for once.
+    distinct = {tuple(config.code_names): config for config in configs}
+    for config in distinct.values():
         files |= users_files(config)
     if sum(file.stat().st_size for file in files.values()) > _LARGEST_UPLOAD_BYTES:
         largest = max(files.values(), key=lambda file: file.stat().st_size)
@@ -50,37 +52,47 @@ def stage(configs: Iterable[Config], folder: Path) -> list[Path]:
 
 
 def users_files(config: Config) -> dict[Path, Path]:
-    """By where Python should find each. Imports are read from the source, so those inside functions count too."""
-    names, maker = config.code_names, registry.find_spec(config.env.id).entry_point
-    wanted = [name.rpartition(":")[0] for name in names]
-    wanted.append(maker.partition(":")[0] if isinstance(maker, str) else _home(maker))
-    wanted += [_home(user_code.at_hand(name)) for name in names]
-    if "__main__" in wanted:
+    """Return the user's files that a config needs, keyed by the relative path at which Python should find each.
+
+    Imports are read from the source, so those inside functions count too.
+    """
+    names = config.code_names
+    entry_point = registry.find_spec(config.env.id).entry_point
+    to_visit = [name.rpartition(":")[0] for name in names]
+    to_visit.append(entry_point.partition(":")[0] if isinstance(entry_point, str) else _module_of(entry_point))
+    to_visit += [_module_of(user_code.at_hand(name)) for name in names]
+    if "__main__" in to_visit:
         # Its functions and classes travel pickled, and may use whatever it has imported.
-        wanted += map(_home, vars(sys.modules["__main__"]).values())
+        to_visit += map(_module_of, vars(sys.modules["__main__"]).values())
     files: dict[Path, Path] = {}
     seen = {"", "__main__"}
-    while wanted:
-        if (module := wanted.pop()) in seen:
+    while to_visit:
+        module = to_visit.pop()
+        if module in seen:
             continue
         seen.add(module)
-        wanted.append(module.rpartition(".")[0])
+        to_visit.append(module.rpartition(".")[0])
         if found := _local_source(module):
             root, source = found
-            wanted += _imports(source, package=source.parent.relative_to(root).parts)
+            to_visit += _imports(source, package=source.parent.relative_to(root).parts)
             # A package comes whole, since it may read data files of its own.
-            for file in _package_files(source.parent) if source.stem == "__init__" else [source]:
+            needed = _package_files(source.parent) if source.stem == "__init__" else [source]
+            for file in needed:
                 files[file.relative_to(root)] = file
     return files
 
 
-def _home(thing: Any) -> str:
-    thing = thing.func if isinstance(thing, partial) else thing
-    return thing.__name__ if isinstance(thing, ModuleType) else str(getattr(thing, "__module__", None) or "")
+def _module_of(value: Any) -> str:
+    """Return the name of the module that defines a value, or "" if there is none."""
+    if isinstance(value, partial):
+        value = value.func
+    if isinstance(value, ModuleType):
+        return value.__name__
+    return str(getattr(value, "__module__", None) or "")
 
 
 def _local_source(module: str) -> tuple[Path, Path] | None:
-    """The folder on the path that holds a module, and its file. None for what is installed, and for non-modules."""
+    """Return the folder on the path that holds a module, and its file. None if it is installed, or is no module."""
     top = module.partition(".")[0]
     if top == "mentee" or top in sys.stdlib_module_names:
         return None
@@ -88,7 +100,9 @@ def _local_source(module: str) -> tuple[Path, Path] | None:
         spec = find_spec(top)
     except ValueError:  # A module that was made in memory.
         return None
-    for place in (spec.submodule_search_locations or [spec.origin or ""]) if spec else []:
+    if spec is None:
+        return None
+    for place in spec.submodule_search_locations or [spec.origin or ""]:
         root = Path(place).absolute().parent
         stem = root.joinpath(*module.split("."))
         for source in (stem / "__init__.py", stem.with_suffix(".py")):
@@ -107,7 +121,7 @@ def _imports(source: Path, package: tuple[str, ...]) -> Iterator[str]:
 
 
 def _package_files(package: Path) -> Iterator[Path]:
-    """All but hidden files, caches and the folders of runs."""
+    """Yield a package's files, except for hidden files, bytecode caches and the folders of runs."""
     for folder, subfolders, names in os.walk(package, followlinks=True):
         subfolders[:] = [
             name

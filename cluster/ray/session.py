@@ -31,17 +31,20 @@ from mentee.core.system.processes import Reaper, shielding_children
 
 
 class Session(NamedTuple):
+    """The kind of Ray that a run trains on."""
+
     private: bool  # whether the run has its cores to itself, so that its actors need reserve none
 
 
 @contextmanager
 def ray_session(spec: RunSpec, address: str | None) -> Iterator[Session]:
+    """Join the user's Ray if there is one, and otherwise start a private one for this run."""
     with ExitStack() as stack:
         private = True
         if stack.enter_context(on_a_cluster(address, [spec.config], spec.announce, spec.name)):
             import ray
 
-            # In a sweep, the run's actors share the room that has been set aside for it.
+            # In a sweep, the run's actors share the resources that its trial has reserved.
             private = ray.get_runtime_context().should_capture_child_tasks_in_placement_group
         else:
             check_memory(allocate_here(spec.config, spec.policy_spec).actors)
@@ -56,6 +59,7 @@ def is_connected() -> bool:
 
 
 def check_that_it_travels(configs: Iterable[Config]) -> None:
+    """Raise an error if Ray cannot pickle the user's code in these configs."""
     from ray import cloudpickle
 
     try:
@@ -71,7 +75,7 @@ def check_that_it_travels(configs: Iterable[Config]) -> None:
 def on_a_cluster(
     address: str | None, configs: Iterable[Config], announce: Callable[[str], None], namespace: str | None = None
 ) -> Iterator[bool]:
-    """Whether the user has a Ray for this work. If so it is joined, with the code on its way to every node."""
+    """Join the user's Ray if there is one, and yield whether there is. Joining sends the code to every node."""
     connected = is_connected()
     address = address or os.environ.get("RAY_ADDRESS")
     if connected or not address:
@@ -91,23 +95,23 @@ def on_a_cluster(
 
 @contextmanager
 def private_ray(name: str, folder: os.PathLike[str], announce: Callable[[str], None]) -> Iterator[None]:
-    """On loopback only, behind a token of its own, and leaving nothing in the user's home.
+    """Start a Ray for one run. It listens on loopback only, needs a token, and leaves nothing in the user's home.
 
     Its logs, which hold whatever the environment prints, are for the user alone, and stay only after an error.
     """
-    settings = {
+    variables = {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": _token(),
-        # At Ray's own 15, workers get next to no time on a machine that is busy with other work.
+        # At Ray's default of 15, its workers get next to no time on a machine that is busy with other work.
         "RAY_worker_niceness": "2",
-        # In Ray's own second, large demonstrations that pass through its object store pile up by hundreds of MB.
+        # At Ray's default of a second, large demonstrations pile up in its object store by hundreds of MB.
         "RAY_free_objects_period_milliseconds": "50",
     }
     with ExitStack() as stack:
-        stack.enter_context(environment(settings))
+        stack.enter_context(environment(variables))
         import ray
 
         from mentee.cluster.ray._compat import init_local, loopback_only
@@ -123,7 +127,7 @@ def private_ray(name: str, folder: os.PathLike[str], announce: Callable[[str], N
             "logging_level": logging.ERROR,
             "runtime_env": {"env_vars": {"HOME": str(Path.home())}},
         }
-        tidying = stack.enter_context(ExitStack())
+        after_shutdown = stack.enter_context(ExitStack())
         stack.callback(ray.shutdown)
         # Packages installed with `pip install --user` are found through the home folder.
         with environment({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}), shielding_children(signal.SIGHUP):
@@ -133,7 +137,7 @@ def private_ray(name: str, folder: os.PathLike[str], announce: Callable[[str], N
                 raise MenteeError(f"Ray did not start. Try again, or use actors.count=0. ({error})") from None
         # Were this process killed, Ray's agents would stay for a minute, trying to tell a head that has died with it.
         for agent in _agents():
-            tidying.callback(Reaper(agent.pid, []).dismiss)
+            after_shutdown.callback(Reaper(agent.pid, []).dismiss)
         access = Path(folder, run_files.RAY_ACCESS)
         details = {"name": name, "address": ray.get_runtime_context().gcs_address, "token": _token()}
         write_atomically(access, json.dumps(details).encode(), mode=0o600)
@@ -159,6 +163,7 @@ def _token() -> str:
 
 @contextmanager
 def environment(variables: dict[str, str]) -> Iterator[None]:
+    """Set these environment variables until the block is left."""
     before = {name: os.environ[name] for name in variables if name in os.environ}
     os.environ.update(variables)
     try:

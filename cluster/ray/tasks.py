@@ -11,6 +11,8 @@ from mentee.core.settings import Config
 
 
 class _RayTasks:
+    """A `Pool` that runs each job as a Ray task."""
+
     def __init__(self) -> None:
         import ray
 
@@ -26,11 +28,12 @@ class _RayTasks:
         from mentee.cluster.ray.remote import fetch
 
         task: Any = ray.remote(lambda job: job())
-        # None is cancelled after a failure: Ray aborts the driver if a task ends just as it is cancelled.
+        # No task is cancelled after a failure: Ray aborts the driver if a task ends just as it is cancelled.
         return map(fetch, [task.options(name="search").remote(job) for job in jobs])
 
 
 @contextmanager
 def open_pool(address: str | None, config: Config, announce: Callable[[str], None]) -> Iterator[Pool]:
+    """Yield a pool of Ray tasks if the user has a cluster, and otherwise a pool of local processes."""
     with on_a_cluster(address, [config], announce) as joined:
         yield _RayTasks() if joined else process_pool_for(config.env.id)

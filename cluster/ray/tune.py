@@ -14,11 +14,11 @@ from mentee.cluster.ray.session import environment
 from mentee.core.errors import MenteeError
 from mentee.core.messages import Row
 
-# It is given the function that tells Tune of each row, and returns its summary. Run again, it goes on where it was.
+# A job takes a function that reports a row of metrics to Tune, and returns the run's summary. If retried, it resumes.
 Job = Callable[[Callable[[Row], None]], Row]
 
 _RETRIES = 2  # after a lost process or node
-_SETTINGS = {
+_TUNE_VARIABLES = {
     # Each run keeps its own metrics, and imports the user's modules from the current folder.
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
@@ -27,7 +27,7 @@ _SETTINGS = {
 
 
 class Room(NamedTuple):
-    """What each trial has to itself, all on one node."""
+    """The resources that each trial reserves, all on one node."""
 
     cpus: float
     gpus: float
@@ -39,7 +39,7 @@ class _Listener(tune.Callback):
         self._on_end = on_end
 
     def __getstate__(self) -> None:
-        """Tune pickles its callbacks, to restore an experiment. A sweep goes on from its runs' own folders."""
+        """Pickle no state. Tune pickles callbacks to restore an experiment, but a sweep resumes from its runs."""
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
         self._on_end(trial.config["run"], trial.last_result["outcome"])
@@ -49,7 +49,10 @@ class _Listener(tune.Callback):
 
 
 def run_trials(jobs: dict[str, Job], room: Room, parallel: int | None, on_end: Callable[[str, Row], None]) -> None:
-    """`on_end` gets each job's name, and its summary or its `error`. Ctrl-C ends this early."""
+    """Run each job as a trial, at most `parallel` at a time, until all have ended or Ctrl-C is pressed.
+
+    `on_end` gets each job's name, and either its summary or a row with its `error`.
+    """
 
     def trial(parameters: Row) -> Row:
         if not room.gpus:
@@ -61,7 +64,7 @@ def run_trials(jobs: dict[str, Job], room: Room, parallel: int | None, on_end: C
             return {"outcome": {"error": str(error)}}
 
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
-    with tempfile.TemporaryDirectory(prefix="mentee-tune-") as scratch, environment(_SETTINGS):
+    with tempfile.TemporaryDirectory(prefix="mentee-tune-") as scratch, environment(_TUNE_VARIABLES):
         tune.Tuner(
             tune.with_resources(trial, tune.PlacementGroupFactory([_bundle(room)])),
             param_space={"run": tune.grid_search(list(jobs))},
@@ -81,13 +84,20 @@ def run_trials(jobs: dict[str, Job], room: Room, parallel: int | None, on_end: C
 
 
 def _bundle(room: Room) -> dict[str, float]:
-    """Ray would leave a trial that fits nowhere pending for ever. One that wants more cores than a node has shares."""
-    here = next(node for node in ray.nodes() if node["NodeID"] == ray.get_runtime_context().get_node_id())
-    nodes = Nodes.of([here["Resources"]]) if room.here else Nodes.whole()
-    most = max((node.cpus for node in nodes if node.gpus >= room.gpus), default=0)
-    if not most and (room.here or not autoscales()):
+    """Return the resources that Ray is to reserve for a trial.
+
+    A trial that fits on no node is refused, since Ray would leave it pending for ever. One that wants more CPUs than
+    any node has gets the largest node's, and its processes share them.
+    """
+    this_node = next(node for node in ray.nodes() if node["NodeID"] == ray.get_runtime_context().get_node_id())
+    nodes = Nodes.of([this_node["Resources"]]) if room.here else Nodes.whole()
+    most_cpus = max((node.cpus for node in nodes if node.gpus >= room.gpus), default=0)
+    if not most_cpus and (room.here or not autoscales()):
         where = "This node has" if room.here else "The cluster has"
         remedy = " With a storage URI as --run-dir, runs can use the other nodes." if room.here else ""
         raise MenteeError(f"Each run needs a CPU and {room.gpus:g} GPUs. {where} {nodes}.{remedy}")
-    pin = {f"node:{here['NodeManagerAddress']}": 0.001} if room.here else {}
-    return {"CPU": min(room.cpus, most or room.cpus), "GPU": room.gpus} | pin
+    bundle = {"CPU": min(room.cpus, most_cpus or room.cpus), "GPU": room.gpus}
+    if room.here:
+        # Asking for a sliver of a node's own resource pins the trial to that node.
+        bundle[f"node:{this_node['NodeManagerAddress']}"] = 0.001
+    return bundle

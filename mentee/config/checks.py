@@ -13,7 +13,7 @@ from mentee.learner.algorithms import ALGORITHMS, find_algorithm
 
 
 def check_config(config: Config, spaces: Spaces) -> None:
-    """Raise what the learner would, without the wait for Ray."""
+    """Raise any error that the learner would raise for this config, without the wait for Ray to start."""
     name = config.algo.name
     if objection := find_algorithm(name).objection(config, spaces):
         fitting = [other for other in ALGORITHMS if can_train(other, config, spaces)]
@@ -21,8 +21,9 @@ def check_config(config: Config, spaces: Spaces) -> None:
         raise MenteeError(f"{name} cannot train {config.env.id}: {objection}.{others}")
     if objection := _expert_objection(config):
         raise MenteeError(objection)
-    policy_lag(config, config.actors.count or 0, config.learner.device)
-    if (network := config.network).has_user_encoder:
+    policy_lag(config, config.actors.count or 0, config.learner.device)  # raises if there are too many actors
+    network = config.network
+    if network.has_user_encoder:
         check_user_encoder(spaces, network)
     elif network.kwargs:
         raise MenteeError("network.kwargs are for an encoder of your own. Name one in network.encoder.")
@@ -32,7 +33,7 @@ def check_config(config: Config, spaces: Spaces) -> None:
         )
     else:
         for image in spaces.images:
-            ImageEncoder(image, spaces.stack, network)
+            ImageEncoder(image, spaces.stack, network)  # raises if the convolutions do not fit the image
 
 
 def _expert_objection(config: Config) -> str | None:

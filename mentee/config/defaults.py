@@ -29,7 +29,7 @@ _WITH_DEMOS: Defaults = {
         "expert.augment": True,
         "expert.hold": 2000,
     },
-    # A clone's most likely actions can go round in a loop, and its noise on continuous ones only costs.
+    # A cloned policy's greedy discrete actions can go round in a loop, while noise on continuous ones only costs score.
     "discrete": {"expert.smoothing": 0.01, "eval.greedy": False},
     "continuous": {"eval.greedy": True},
     "pixels": {"expert.cloning_rate": 1e-3, "expert.batch": 64},
@@ -37,45 +37,49 @@ _WITH_DEMOS: Defaults = {
 SOLVED_SHARE = 0.98
 
 
-def defaults_for(algorithm: type[Algorithm[Any]], kinds: Sequence[Kind], taught: bool = False) -> dict[str, Any]:
-    """The defaults for these kinds of spaces, by dotted name. A run is `taught` if it has demonstrations to release."""
+def defaults_for(algorithm: type[Algorithm[Any]], kinds: Sequence[Kind], with_demos: bool = False) -> dict[str, Any]:
+    """Return an algorithm's defaults for these kinds of spaces, by dotted name.
+
+    `with_demos` adds those for a run that imitates demonstrations, with `expert.release` on.
+    """
     layers = [_DEFAULTS, algorithm.defaults]
-    if taught:
+    if with_demos:
         layers += [_WITH_DEMOS, algorithm.with_demos]
     tables = (layer.get(kind, {}) for layer in layers for kind in (None, *kinds))
     return {key: value for table in tables for key, value in table.items()}
 
 
 def run_defaults(asked: Config, env: EnvDescription) -> dict[str, Any]:
-    """All the defaults of one run, by dotted name. `asked` has what the user gave, and declared defaults elsewhere."""
+    """Return all of a run's defaults, by dotted name. `asked` has what the user gave, on the declared defaults."""
     spaces = env.spaces
     # Whoever turns the expert term off wants no imitation.
     imitates = any(asked.values_of("expert", "weight")) or "release" in asked.expert.model_fields_set
-    taught = bool(asked.expert.demos) and asked.expert.release and imitates
-    defaults = defaults_for(find_algorithm(asked.algo.name), spaces.kinds, taught) | _for_small_images(spaces)
+    with_demos = bool(asked.expert.demos) and asked.expert.release and imitates
+    defaults = defaults_for(find_algorithm(asked.algo.name), spaces.kinds, with_demos) | _for_small_images(spaces)
     if not imitates:
         defaults["expert.release"] = False
-    if taught and asked.network.weights:
+    if with_demos and asked.network.weights:
         # The other run's policy is the start, and must read its inputs as it always has.
         defaults["expert.cloning"] = 0
-    elif taught:
+    elif with_demos:
         network = asked.network
         defaults["network.fitted"] = bool(spaces.vector_parts) and network.normalise and not network.has_user_encoder
     if all(getattr(asked.stop, limit) is None for limit in LIMITS):
         defaults["stop.steps"] = 10_000_000 if spaces.images else 1_000_000
         defaults["stop.score"] = env.solved_score
-        defaults["stop.success"] = SOLVED_SHARE if taught else None
+        defaults["stop.success"] = SOLVED_SHARE if with_demos else None
     return defaults
 
 
 def with_evaluation_mode(tree: Tree, algorithm: type[Algorithm[Any]]) -> Tree:
-    """The settings, with `eval.greedy` decided if it is null. A stored run is then evaluated without its algorithm."""
+    """Return the settings with a null `eval.greedy` decided, so that evaluating a stored run needs no algorithm."""
     if section_of(tree, "eval").get("greedy") is not None:
         return tree
     return merge(tree, {"eval": {"greedy": algorithm.evaluates_greedily}})
 
 
 def _for_small_images(spaces: Spaces) -> dict[str, Any]:
+    """Return smaller convolutions if an image is too small for the usual ones."""
     side = min((min(image.shape[:2]) for image in spaces.images), default=SMALLEST_IMAGE)
     if side >= SMALLEST_IMAGE:
         return {}

@@ -1,4 +1,4 @@
-"""In what two runs' settings differ."""
+"""Finds the settings in which runs differ."""
 
 import json
 import re
@@ -10,17 +10,22 @@ from mentee.core import run_files
 
 Settings = dict[str, str]  # as text, by dotted name
 
-# They have no bearing on what is learnt, or how fast.
+# These settings have no bearing on what is learnt, or how fast.
 _INCIDENTAL = ("format_version", "replay.url", "checkpoint.seconds", "wandb.project")
 
 
 def comparable(config: Tree, run: Path) -> Settings:
-    """Demonstrations that the run has copied or searched for go by the name of their source, without its folder."""
+    """Return a run's settings as text, in a form that can be compared with another run's.
+
+    Demonstrations that the run has copied or searched for go by the name of their source, without its folder.
+    """
     settings = flatten(config)
-    if isinstance(demos := settings.get("expert.demos"), list):
+    demos = settings.get("expert.demos")
+    if isinstance(demos, list):
         settings["expert.demos"] = [_origin(str(source), run) for source in demos]
-    for key in [key for key in settings if key.startswith("schedule.")]:
-        # It takes the place of the setting's own value.
+    schedules = [key for key in settings if key.startswith("schedule.")]
+    for key in schedules:
+        # A schedule takes the place of the setting's own value.
         if points := settings.pop(key):
             settings[key.removeprefix("schedule.")] = f"schedule {_as_text(points)}"
     return {key: _as_text(value) for key, value in settings.items() if key not in _INCIDENTAL}

@@ -21,8 +21,13 @@ Recipe = str | Path | Callable[..., Any]
 
 _LARGEST_FILE_BYTES = 2**20
 _DEEPEST_NESTING = 16
-# Their values are text even where YAML would read a number, a date or a comment.
+# The values of these settings are text even where YAML would read a number, a date or a comment.
 _TEXT_KEYS = ("env.id", "replay.url", "expert.demos", "network.weights", "wandb.project")
+# The values that make a run behave as it did before each format added these settings.
+_AS_BEFORE_FORMAT_2 = {
+    "env": {"masks": False, "convert_images": False},
+    "network": {"centre": False},
+}
 _AS_BEFORE_FORMAT_3 = {
     "network": {"fitted": False},
     "expert": {"release": False, "cloning": 0, "augment": False, "hold": 0},
@@ -30,13 +35,13 @@ _AS_BEFORE_FORMAT_3 = {
 
 
 def bundled() -> dict[str, str]:
-    """The text of each bundled recipe, by name."""
+    """Return the text of each bundled recipe, by name."""
     recipes = [file for file in files("mentee.configs").iterdir() if file.name.endswith(".yaml")]
     return dict(sorted((file.name.removesuffix(".yaml"), file.read_text("utf-8")) for file in recipes))
 
 
 def read_recipe(recipe: Recipe) -> Tree:
-    """A bundled recipe, a YAML file, or else an environment's id or the function that makes it."""
+    """Return a recipe's settings. It is a bundled name, a YAML file, or an environment's id or factory function."""
     if callable(recipe):
         return {"env": {"id": recipe}}
     if not isinstance(recipe, str | Path):
@@ -50,6 +55,7 @@ def read_recipe(recipe: Recipe) -> Tree:
 
 
 def read_file(path: Path) -> Tree:
+    """Read the settings in a YAML file, which is a recipe or a run's stored config."""
     try:
         if path.stat().st_size > _LARGEST_FILE_BYTES:
             raise MenteeError(f"{path} is over the limit of 1 MB for a recipe.")
@@ -58,9 +64,10 @@ def read_file(path: Path) -> Tree:
         raise MenteeError(f"Cannot read {path}: {error.strerror}. `mentee recipes` lists the bundled ones.") from None
     if not isinstance(content, dict):
         raise MenteeError(f"{path} should hold settings, such as `env: {{id: CartPole-v1}}`.")
-    match tree := _upgraded(nest(content)):
+    tree = _upgraded(nest(content))
+    match tree:
         case {"format_version": _, "expert": {"demos": list(demos)}}:
-            # A run's own config names what lies in its folder from there, so that the folder can move.
+            # A stored config gives files inside the run's folder by relative paths, so that the folder can move.
             demos[:] = [
                 str(path.parent / name) if str(name).startswith(f"{run_files.DEMONSTRATIONS}/") else name
                 for name in demos
@@ -73,11 +80,13 @@ def as_yaml(tree: Tree) -> bytes:
 
 
 def read_overrides(overrides: Iterable[Override]) -> Tree:
-    return merge(*(nest(_parse_override(item) if isinstance(item, str) else item) for item in overrides))
+    """Merge `key=value` strings and mappings into one tree of settings. Later ones win."""
+    mappings = (_parse_override(item) if isinstance(item, str) else item for item in overrides)
+    return merge(*map(nest, mappings))
 
 
 def nest(settings: Mapping[Any, Any], prefix: str = "") -> Tree:
-    """Dotted keys as nested ones. What is given as one of some code's kwargs stays as it is."""
+    """Turn dotted keys into nested ones. The value of an entry in `kwargs` stays as it is."""
     trees = []
     for key, value in settings.items():
         path = f"{prefix}{key}"
@@ -93,15 +102,18 @@ def nest(settings: Mapping[Any, Any], prefix: str = "") -> Tree:
 
 
 def flatten(tree: Mapping[Any, Any], prefix: str = "") -> Tree:
-    """Nested keys as dotted ones."""
+    """Turn nested keys into dotted ones."""
     flat: Tree = {}
     for key, value in tree.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
     return flat
 
 
 def merge(*trees: Tree) -> Tree:
-    """Later ones win."""
+    """Merge trees of settings recursively. Where several give a value, the last wins."""
     merged: Tree = {}
     for tree in trees:
         for key, value in tree.items():
@@ -111,7 +123,7 @@ def merge(*trees: Tree) -> Tree:
 
 
 def section_of(tree: Tree, name: str) -> Tree:
-    """One group of settings, which is empty if the tree has none."""
+    """Return one group of settings, which is empty if the tree has none."""
     section = tree.get(name, {})
     if not isinstance(section, dict):
         example = f"algo.name={section}" if name == "algo" else f"{name}.KEY=VALUE"
@@ -120,10 +132,9 @@ def section_of(tree: Tree, name: str) -> Tree:
 
 
 def _upgraded(tree: Tree) -> Tree:
-    """A config that an earlier release saved, with the same meaning in today's format."""
+    """Convert a config that an earlier release saved to today's format, with the same meaning."""
     if tree.get("format_version") == 1:
-        as_it_was = {"env": {"masks": False, "convert_images": False}, "network": {"centre": False}}
-        tree = merge(as_it_was, tree, {"format_version": 2})
+        tree = merge(_AS_BEFORE_FORMAT_2, tree, {"format_version": 2})
     if tree.get("format_version") == 2:
         tree = merge(_AS_BEFORE_FORMAT_3, tree, {"format_version": 3})
     return tree
@@ -140,11 +151,12 @@ def _parse_override(text: str) -> Tree:
             f"{without_password(text)!r} is not a setting. "
             "Write each as key=value, with no spaces around the sign, such as stop.steps=1e6."
         )
-    return {key: value if key in _TEXT_KEYS and value[:1] not in "[" and value != "null" else _parse(value, key)}
+    is_text = key in _TEXT_KEYS and value not in ("", "null") and not value.startswith("[")
+    return {key: value if is_text else _parse(value, key)}
 
 
 class _Loader(yaml.SafeLoader):
-    """Refuses a key that is given twice, and reads numbers as YAML 1.2 does: 1e-3 is not text, and 010 is ten."""
+    """A YAML loader that refuses repeated keys, and reads numbers as YAML 1.2 does: 1e-3 is a float, 010 is ten."""
 
     def construct_integer(self, node: yaml.ScalarNode) -> int:
         return int(node.value) if re.fullmatch(r"[-+]?\d+", node.value) else self.construct_yaml_int(node)
@@ -182,7 +194,10 @@ def _parse(text: str | bytes, source: str) -> Any:
     try:
         depth = 0
         for event in yaml.parse(text, _Loader):
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if isinstance(event, yaml.CollectionStartEvent):
+                depth += 1
+            elif isinstance(event, yaml.CollectionEndEvent):
+                depth -= 1
             if depth > _DEEPEST_NESTING or isinstance(event, yaml.AliasEvent):
                 raise MenteeError(f"{source}: settings may nest {_DEEPEST_NESTING} deep, and may not use YAML aliases.")
         return yaml.load(text, _Loader)

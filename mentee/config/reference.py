@@ -1,4 +1,7 @@
-"""The manual's page of settings, from their declarations: `python -m mentee.config.reference > docs/settings.md`."""
+"""Writes the manual's page of settings from their declarations.
+
+Run it as `python -m mentee.config.reference > docs/settings.md`.
+"""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -41,8 +44,11 @@ def _general_sections() -> Iterator[str]:
 
 
 def _general_default(key: str, field: FieldInfo) -> str:
-    alone, taught = (_default(key, field, Algorithm, taught) for taught in (False, True))
-    return alone if alone == taught else f"{alone}. With demonstrations: {taught}"
+    without_demos = _default(key, field, Algorithm)
+    with_demos = _default(key, field, Algorithm, with_demos=True)
+    if with_demos == without_demos:
+        return without_demos
+    return f"{without_demos}. With demonstrations: {with_demos}"
 
 
 def _algorithm_sections() -> Iterator[str]:
@@ -51,21 +57,23 @@ def _algorithm_sections() -> Iterator[str]:
         own = {key: field for key, field in declarations(algorithm.Settings, "algo.") if key not in general}
         rows = [(key, _default(key, field, algorithm), _meaning(field)) for key, field in own.items()]
         for key, field in general.items():
-            if (default := _default(key, field, algorithm)) != _default(key, field, Algorithm):
+            default = _default(key, field, algorithm)
+            if default != _default(key, field, Algorithm):
                 rows.append((key, default, "As above."))
         yield f"## `algo.name={name}`"
         yield _table(rows)
-        yield from _taught_section(algorithm)
+        yield from _demos_section(algorithm)
 
 
-def _taught_section(algorithm: type[Algorithm[Any]]) -> Iterator[str]:
+def _demos_section(algorithm: type[Algorithm[Any]]) -> Iterator[str]:
     fields = dict(declarations(Config)) | dict(declarations(algorithm.Settings, "algo."))
-    taught = {key: _default(key, field, algorithm, taught=True) for key, field in fields.items()}
+    defaults = {key: _default(key, field, algorithm, with_demos=True) for key, field in fields.items()}
     # What all algorithms share stands once, in the general tables.
     own = {key for table in algorithm.with_demos.values() for key in table}
-    if changed := [f"`{key}` {default}" for key, default in taught.items() if key in own]:
+    if changed := [f"`{key}` {default}" for key, default in defaults.items() if key in own]:
         yield f"With demonstrations: {'; '.join(changed)}."
-    for case, table in {"their rewards are sparse": algorithm.if_sparse, "they show a goal": algorithm.if_goal}.items():
+    cases = {"their rewards are sparse": algorithm.if_sparse, "they show a goal": algorithm.if_goal}
+    for case, table in cases.items():
         if changed := [f"`{key}` {_shown(value)}" for key, value in table.items()]:
             yield f"If {case}: {'; '.join(changed)}."
 
@@ -75,13 +83,14 @@ def _table(rows: Iterable[tuple[str, str, str]]) -> str:
     return "\n".join(["| Setting | Default | Meaning |", "|---|---|---|", *lines])
 
 
-def _default(key: str, field: FieldInfo, algorithm: type[Algorithm[Any]], taught: bool = False) -> str:
+def _default(key: str, field: FieldInfo, algorithm: type[Algorithm[Any]], with_demos: bool = False) -> str:
     if field.is_required():
         return _shown(DEFAULT_ALGORITHM) if key == "algo.name" else "required"
     discrete, continuous, discrete_pixels, continuous_pixels = (
-        _shown(defaults_for(algorithm, kinds, taught).get(key, field.default)) for kinds in _ENVIRONMENTS
+        _shown(defaults_for(algorithm, kinds, with_demos).get(key, field.default)) for kinds in _ENVIRONMENTS
     )
-    vectors, pixels = _by_actions(discrete, continuous), _by_actions(discrete_pixels, continuous_pixels)
+    vectors = _by_actions(discrete, continuous)
+    pixels = _by_actions(discrete_pixels, continuous_pixels)
     return vectors if pixels == vectors else f"{vectors}; pixels {pixels}"
 
 
@@ -92,12 +101,16 @@ def _by_actions(discrete: str, continuous: str) -> str:
 def _meaning(field: FieldInfo) -> str:
     choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
     text = " ".join((field.description or "").split())
-    text += " It can follow a schedule." * (ADJUSTABLE in field.metadata)
-    return f"{text} One of {', '.join(map(_shown, choices))}." if len(choices) > 1 else text
+    if ADJUSTABLE in field.metadata:
+        text += " It can follow a schedule."
+    if len(choices) > 1:
+        text += f" One of {', '.join(map(_shown, choices))}."
+    return text
 
 
 def _shown(value: Any) -> str:
-    return f"`{value if isinstance(value, str) else json.dumps(value, separators=(',', ':'))}`"
+    text = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+    return f"`{text}`"
 
 
 if __name__ == "__main__":

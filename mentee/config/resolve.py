@@ -42,10 +42,11 @@ _EXPERT_TERM_SETTINGS = {"weight", "advantage", "accuracy", "progress"}
 class Request(NamedTuple):
     """What the user asked for, before any default is applied."""
 
-    given: Tree  # it names the algorithm
+    given: Tree  # always includes `algo.name`
     env: EnvDescription
 
     def with_sources(self, demos: list[str]) -> Self:
+        """Return this request with other sources in `expert.demos`."""
         return self._replace(given=merge(self.given, {"expert": {"demos": demos}}))
 
 
@@ -88,7 +89,7 @@ def _read_request(recipe: Tree, overrides: Tree) -> Request:
     sections = section_of(recipe, "algorithms")
     recipe.pop("algorithms", None)
     for name in sections:
-        find_algorithm(str(name))
+        find_algorithm(str(name))  # raises if there is none of that name
 
     def given_for(name: str) -> Tree:
         return merge(recipe, section_of(sections, name), overrides, {"algo": {"name": name}})
@@ -99,20 +100,24 @@ def _read_request(recipe: Tree, overrides: Tree) -> Request:
     name = _algorithm_by_settings(given_for(DEMOS_ALGORITHM))
     asked = validate(given_for(name))
     env = _describe(asked)
-    if name == DEMOS_ALGORITHM and (
-        asked.schedule.expert or not can_train(name, asked, _with_memory(env.spaces, asked))
-    ):
-        name = DEFAULT_ALGORITHM
+    if name == DEMOS_ALGORITHM:
+        suits = not asked.schedule.expert and can_train(name, asked, _with_memory(env.spaces, asked))
+        if not suits:
+            name = DEFAULT_ALGORITHM
     return Request(given_for(name), env)
 
 
 def _algorithm_by_settings(given: Tree) -> str:
-    """The default algorithm, as far as the settings decide it. `given` names TD3; a setting that it lacks means PPO."""
-    td3, ppo = (ALGORITHMS[name].Settings.model_fields.keys() for name in (DEMOS_ALGORITHM, DEFAULT_ALGORITHM))
+    """Choose the default algorithm, as far as the settings alone decide it.
+
+    `given` names TD3, which is chosen only if there are demonstrations and every setting suits it. Otherwise it is PPO.
+    """
+    td3 = ALGORITHMS[DEMOS_ALGORITHM].Settings.model_fields.keys()
+    ppo = ALGORITHMS[DEFAULT_ALGORITHM].Settings.model_fields.keys()
     try:
         expert = validate(given).expert
     except MenteeError:
-        # Under PPO, the blame for another mistake would fall on a setting of TD3's.
+        # A setting that only TD3 has shows that TD3 is meant. PPO would blame that setting, and not the real mistake.
         if section_of(given, "expert").get("demos") and section_of(given, "algo").keys() & (td3 - ppo):
             raise
         return DEFAULT_ALGORITHM
@@ -137,7 +142,7 @@ def _with_memory(spaces: Spaces, config: Config) -> Spaces:
 
 
 def _absolute_paths(asked: Config) -> Tree:
-    """The settings that hold paths, made absolute so that the run resumes from any folder."""
+    """Return the settings that hold paths, made absolute so that the run resumes from any folder."""
     demos = [str(users_path(source).absolute()) if is_path(source) else source for source in asked.expert.demos]
     weights = asked.network.weights
     if weights is not None and "://" not in weights:
@@ -146,7 +151,7 @@ def _absolute_paths(asked: Config) -> Tree:
 
 
 def _peak_rate(asked: Config) -> Tree:
-    """A scheduled rate's highest value, as `algo.rate`. Other rates, such as ACKTR's first, are set against it."""
+    """Return a scheduled rate's peak as `algo.rate`. Other rates, such as ACKTR's first, are set against that."""
     points = asked.schedule.curves().get(("algo", "rate"), [])
     peak = max((rate for _, rate in points), default=0)
     return {"algo": {"rate": peak}} if peak else {}

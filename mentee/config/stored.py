@@ -1,4 +1,4 @@
-"""A config as a run's folder stores it."""
+"""Converts a config to and from the form in which a run's folder stores it."""
 
 import json
 from typing import Any
@@ -14,7 +14,7 @@ from mentee.learner.algorithms import find_algorithm
 
 
 def to_stored(config: Config) -> Tree:
-    """The config in plain values, without passwords."""
+    """Return the config in plain values, without passwords."""
     tree = config.model_dump(mode="json")
     # Kwargs stay as given: JSON would turn a tuple into a list, and infinity into null.
     owners = zip([tree["env"], tree["network"], *tree["env"]["wrappers"]], _kwargs_owners(config), strict=True)
@@ -27,7 +27,7 @@ def to_stored(config: Config) -> Tree:
 
 
 def from_stored(tree: Tree) -> Config:
-    """The config that a run stored. No environment is made, and no algorithm of the user's is imported."""
+    """Return the config that a run stored, without making an environment or importing a user's algorithm."""
     name = section_of(tree, "algo").get("name")
     if isinstance(name, str) and is_code(name):
         return validate(tree, _UserAlgorithmSettings)
@@ -55,16 +55,20 @@ class _UserAlgorithmSettings(AlgorithmSettings):
 
 
 def _kwargs_owners(config: Config) -> list[tuple[str, Tree]]:
+    """Return each mapping of kwargs in the config, with the name of the setting that it belongs to."""
     wrappers = [("env.wrappers", wrapper.kwargs) for wrapper in config.env.wrappers]
     return [("env", config.env.kwargs), ("network", config.network.kwargs), *wrappers]
 
 
 def _plain(value: Any) -> Any:
-    """A copy in the built-in types that YAML keeps."""
+    """Return a copy in the built-in types that YAML keeps, or raise `TypeError` if there can be none."""
     if isinstance(value, dict) and all(isinstance(key, str) for key in value):
         return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)(list(map(_plain, value)))
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    if isinstance(value, tuple):
+        return tuple(_plain(item) for item in value)
     if isinstance(value, str | int | float | None):
+        # The round trip turns subclasses, such as NumPy's float64, into the built-in types.
         return json.loads(json.dumps(value))
     raise TypeError(value)

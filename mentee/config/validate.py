@@ -21,7 +21,7 @@ class _Algorithm(NamedTuple):
     settings: type[AlgorithmSettings]
 
 
-_SPELLINGS = {
+_SYNTAX_HINTS = {
     "int_parsing": " Write a count as 1000000 or 1e6.",
     "list_type": " Write a list in brackets, as in [64,64].",
     "tuple_type": " Write a list in brackets, as in [84,84].",
@@ -60,7 +60,10 @@ _FOREIGN_NAMES = {
 
 
 def validate(tree: Tree, settings_class: type[AlgorithmSettings] | None = None) -> Config:
-    """Check each setting. Those under `algo` are checked by `settings_class`, or else by the algorithm that it names."""
+    """Check a tree of settings, and return it as a `Config`.
+
+    The settings under `algo` are checked by `settings_class`, or else by the algorithm that `algo.name` names.
+    """
     name = tree["algo"]["name"]
     settings_class = settings_class or find_algorithm(name).Settings
     algorithm = _Algorithm(name, settings_class)
@@ -71,7 +74,7 @@ def validate(tree: Tree, settings_class: type[AlgorithmSettings] | None = None) 
 
 
 def declarations(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
-    """Every setting under a model, by its dotted name."""
+    """Yield the dotted name and the declaration of every setting under a model."""
     for name, field in model.model_fields.items():
         group = StartPosition if field.annotation == StartPosition | None else field.annotation
         if field.description:
@@ -82,12 +85,15 @@ def declarations(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str
 
 def _check_schedules(config: Config, algorithm: _Algorithm) -> None:
     for (section, name), points in config.schedule.curves().items():
-        if name in (getattr(config, section).model_extra or ()):  # of an algorithm that is not imported
+        settings = getattr(config, section)
+        if name in (settings.model_extra or ()):  # a setting of an algorithm that is not imported
             continue
-        key, fields = f"schedule.{section}.{name}", type(getattr(config, section)).model_fields
-        if name not in (adjustable := [known for known, field in fields.items() if ADJUSTABLE in field.metadata]):
+        key = f"schedule.{section}.{name}"
+        fields = type(settings).model_fields
+        adjustable = [known for known, field in fields.items() if ADJUSTABLE in field.metadata]
+        if name not in adjustable:
             raise MenteeError(f"{key}: with {config.algo.name}, schedule.{section} takes {', '.join(adjustable)}.")
-        if name == "rate":  # it alone may fall to 0
+        if name == "rate":  # its schedule may fall to 0, which its declaration would refuse
             if config.algo.anneal:
                 raise MenteeError(f"{key} and algo.anneal both set the rate. Set algo.anneal=false.")
             continue
@@ -110,7 +116,9 @@ def _checked(model: type[Model], tree: Tree, algorithm: _Algorithm, prefix: str)
 
 
 def _explain(problem: Any, algorithm: _Algorithm, prefix: str) -> str:
-    key, value = prefix + ".".join(map(str, problem["loc"])), problem["input"]
+    """Put one of pydantic's validation errors into the user's terms."""
+    key = prefix + ".".join(map(str, problem["loc"]))
+    value = problem["input"]
     match problem["type"]:
         case "extra_forbidden":
             while isinstance(value, dict) and value:
@@ -121,32 +129,36 @@ def _explain(problem: Any, algorithm: _Algorithm, prefix: str) -> str:
             return f"{key} is missing. Set it in the recipe, or as {key}=VALUE."
         case "model_type":
             return f"{key} is a group of settings. Set one of them, as in {key}.KEY=VALUE."
-    complaint = f"{key}: {problem['msg'].removeprefix('Value error, ').removeprefix('Input ').split(', unable')[0]}"
+    message = problem["msg"].removeprefix("Value error, ").removeprefix("Input ").split(", unable")[0]
+    complaint = f"{key}: {message}"
     if value is None:
         return f"{complaint}, and cannot be left empty."
     # A Redis URL may hold a password.
     shown = "" if key == "replay.url" else f", not {value!r}"
-    hint = " Write null for no value." if str(value).lower() == "none" else _SPELLINGS.get(problem["type"], "")
+    hint = " Write null for no value." if str(value).lower() == "none" else _SYNTAX_HINTS.get(problem["type"], "")
     return f"{complaint}{shown}.{hint}"
 
 
 def _explain_unknown(key: str, algorithm: _Algorithm) -> str:
+    """Say that a key is not a setting, and suggest the one that was probably meant."""
     if owners := [name for name, other in ALGORITHMS.items() if key in _names(other.Settings)]:
         return f"{key} is a setting of {', '.join(owners)}, not of {algorithm.name}. Leave it out, or change algo.name."
     names = _names(algorithm.settings)
     group, _, word = key.rpartition(".")
     if translated := [name for name in names if word in _FOREIGN_NAMES.get(name, ())]:
         return f"{key} is not a setting. Did you mean {translated[0]}?"
-    beside = [name for name in names if name.rpartition(".")[0] == group]
+    same_group = [name for name in names if name.rpartition(".")[0] == group]
     # The right word in the wrong group, or with more words around it, as in learning_rate.
     same_word = [name for name in names if name.rpartition(".")[2] == word]
-    same_word = same_word or [name for name in beside if name.rpartition(".")[2] in word.split("_")]
+    same_word = same_word or [name for name in same_group if name.rpartition(".")[2] in word.split("_")]
     if same_word:
-        return f"{key} is not a setting.{nearest(key, same_word) or f' Did you mean {same_word[0]}?'}"
-    if group and beside:
-        # Whole names would all be alike through their group.
-        words = [name.rpartition(".")[2] for name in beside]
+        hint = nearest(key, same_word) or f" Did you mean {same_word[0]}?"
+        return f"{key} is not a setting.{hint}"
+    if group and same_group:
+        # Compare only the last words, since the shared group would make all the whole names look alike.
+        words = [name.rpartition(".")[2] for name in same_group]
         hint = nearest(word, words).replace("mean ", f"mean {group}.") or f" {group} has {', '.join(words)}."
         return f"{key} is not a setting.{hint}"
     groups = ", ".join(name for name, field in Config.model_fields.items() if not field.description)
-    return f"{key} is not a setting.{nearest(key, names) or f' The groups of settings are {groups}.'}"
+    hint = nearest(key, names) or f" The groups of settings are {groups}."
+    return f"{key} is not a setting.{hint}"

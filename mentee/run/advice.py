@@ -1,4 +1,4 @@
-"""Notices a run that finishes no episode, has found no reward, or is held at its teacher, and names the remedy."""
+"""Advice for a run that finishes no episode, has found no reward, or is stuck at its teacher's score."""
 
 import math
 
@@ -8,8 +8,9 @@ from mentee.core.settings import Config
 from mentee.learner.algorithms import find_algorithm
 from mentee.run.display import figure
 
-_FEWEST_EPISODES, _FEWEST_STEPS = 20, 100
-# A score is the teacher's if it is within this share of that, or of the range of the run's scores if that is less.
+_FEWEST_EPISODES = 20
+_FEWEST_STEPS = 100  # of each environment
+# A score is near the teacher's within this share of the teacher's score, or of the run's range if that is smaller.
 _NEAR = 0.05
 _SOLVED = 0.9
 _PATIENCE_STEPS = 50_000
@@ -29,6 +30,7 @@ class Advisor:
         self._said_endless = False
 
     def advice_due(self, progress: Progress, stopping: bool) -> str | None:
+        """Return the advice to show now, if any."""
         advice = advise(progress, self._config, self._teacher)
         if not advice:
             self._due = max(self._due, progress.steps + _PATIENCE_STEPS)
@@ -43,7 +45,9 @@ class Advisor:
 
 
 def advise(progress: Progress, config: Config, teacher: TeacherScore) -> str | None:
-    if not progress.episodes and (steps := progress.steps // config.env.count) >= _FEWEST_STEPS:
+    """Return what seems to be holding the run back and how to remedy it, or None if nothing does."""
+    steps = progress.steps // config.env.count
+    if not progress.episodes and steps >= _FEWEST_STEPS:
         return (
             f"No episode has ended in {steps:,} steps of each environment, so there is no score. "
             "If this task never ends, set env.max_steps."
@@ -51,8 +55,11 @@ def advise(progress: Progress, config: Config, teacher: TeacherScore) -> str | N
     if progress.episodes < _FEWEST_EPISODES or progress.score is None or progress.score_range is None:
         return None
     lowest, highest = progress.score_range
-    if lowest == highest and not progress.success and (teacher.score is None or highest < teacher.score or not highest):
-        remedy = _way_to_reward(config, teacher_did=teacher.score is not None and teacher.score > highest)
+    teacher_did_better = teacher.score is not None and teacher.score > highest
+    # A constant score other than 0 that matches or beats the teacher's may simply be the most there is.
+    may_do_better = teacher.score is None or teacher_did_better or highest == 0
+    if lowest == highest and not progress.success and may_do_better:
+        remedy = _way_to_reward(config, teacher_did_better)
         return f"The agent has found no reward: every episode has scored {highest:,g}. {remedy}"
     # Where no episode beats the teacher, or nearly all succeed, there may be nothing better to find.
     if teacher.score is None or highest <= teacher.score or (progress.success or 0) >= _SOLVED:
@@ -62,13 +69,13 @@ def advise(progress: Progress, config: Config, teacher: TeacherScore) -> str | N
     return None
 
 
-def _way_to_reward(config: Config, teacher_did: bool) -> str:
+def _way_to_reward(config: Config, teacher_did_better: bool) -> str:
     if not config.expert.demos:
         return "Give it a few demonstrations that do, in expert.demos."
-    more = "more demonstrations" if teacher_did else "demonstrations that succeed"
+    more = "more demonstrations" if teacher_did_better else "demonstrations that succeed"
     if config.expert.starts:
         return f"Train for longer, or add {more}."
-    return f"Add {more}, or practise from the states of action logs with expert.starts=0.5."
+    return f"Add {more}, or use a curriculum that starts from the states of action logs, with expert.starts=0.5."
 
 
 def _way_past_teacher(config: Config) -> str:

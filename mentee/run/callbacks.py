@@ -10,45 +10,73 @@ from mentee.core.messages import Episode
 
 
 class Stop(Exception):
-    """Raised by a callback, it ends the run with a checkpoint."""
+    """The exception that a callback raises to end the run with a checkpoint."""
 
 
 class Callback:
-    """Override any of these. They run in the program that called `train`, in order, about twice a second."""
+    """The base class of hooks into training. Subclass it, and override any of its methods.
+
+    The hooks run in the program that called `train`, not in the learner's process. Events are delivered in order,
+    about twice a second. Any hook may raise `Stop`.
+    """
 
     def on_episode(self, episode: Episode) -> None:
-        """A whole game has ended."""
+        """Called for each whole training episode that has ended.
+
+        Args:
+            episode: Its `score`, `length`, `success` and `info`, and the run's `steps` when it was counted.
+        """
 
     def on_update(self, update: Update) -> None:
-        """The learner has learnt from a batch."""
+        """Called each time the learner has learnt from a batch.
+
+        Args:
+            update: The run's `steps`, and its `measures`: losses, scheduled settings and the `updates` so far.
+        """
 
     def on_metrics(self, row: dict[str, Any]) -> None:
-        """A row has been added to metrics.jsonl."""
+        """Called when a row has been added to `metrics.jsonl`.
+
+        Args:
+            row: The metrics, by name.
+        """
 
     def on_evaluation(self, result: dict[str, Any]) -> None:
-        """With `eval.every`. The result has `steps`, `mean`, `scores`, and whether it is the `best` so far."""
+        """Called after each evaluation that `eval.every` asks for.
+
+        Args:
+            result: The run's `steps`, the episodes' `scores` and their `mean`, and whether that is the `best` so far.
+        """
 
     def on_checkpoint(self, run: Path, steps: int) -> None:
-        """A checkpoint is whole, and `mentee.load(run)` gives its policy."""
+        """Called once a checkpoint has been written in full.
+
+        Args:
+            run: The run's folder. `mentee.load(run)` gives the checkpoint's policy.
+            steps: The run's step count at the checkpoint.
+        """
 
 
 class Callbacks:
-    """All of a run's. After a `Stop` each still hears of everything, down to the last checkpoint."""
+    """Checks and calls all of a run's callbacks.
+
+    After one raises `Stop`, they all still receive every event, up to the last checkpoint.
+    """
 
     def __init__(self, callbacks: Callback | Iterable[Callback]) -> None:
         self.members = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
         self.want_to_stop = False
-        for member in self.members:
-            if not isinstance(member, Callback):
-                raise MenteeError(f"callbacks: {member!r} is not an instance of a subclass of mentee.Callback.")
-            for name in dir(member):
-                if name.startswith("on_") and callable(getattr(member, name)) and not hasattr(Callback, name):
+        for callback in self.members:
+            if not isinstance(callback, Callback):
+                raise MenteeError(f"callbacks: {callback!r} is not an instance of a subclass of mentee.Callback.")
+            for name in dir(callback):
+                if name.startswith("on_") and callable(getattr(callback, name)) and not hasattr(Callback, name):
                     hooks = ", ".join(hook for hook in vars(Callback) if hook.startswith("on_"))
                     raise MenteeError(f"callbacks: {name} would never be called. The hooks are {hooks}.")
 
     def call(self, hook: str, *arguments: Any) -> None:
-        for member in self.members:
+        for callback in self.members:
             try:
-                getattr(member, hook)(*arguments)
+                getattr(callback, hook)(*arguments)
             except Stop:
                 self.want_to_stop = True

@@ -30,7 +30,7 @@ from mentee.learner.learner import POLICY
 from mentee.replay.store.chunks import Chunk
 
 FORMAT_VERSION = "2"
-# The beginnings of array names in format 1, and what format 2 has in their place.
+# The prefixes of array names in format 1, and what format 2 has in their place.
 _RENAMED_IN_FORMAT_2 = {
     "shape_rewards.": "reward_normaliser.",
     "governor.": "adaptive_weight.",
@@ -41,6 +41,8 @@ _RENAMED_IN_FORMAT_2 = {
 
 
 class Manifest(BaseModel):
+    """The JSON part of a checkpoint, which says what its arrays are and how far the run had come."""
+
     policy_spec: PolicySpec
     progress: Progress
     replay_ends: list[int] = []  # for each replay file, where its last chunk ends in the stream
@@ -49,18 +51,21 @@ class Manifest(BaseModel):
 
 
 class Checkpoint(NamedTuple):
+    """A checkpoint that has been read: its manifest and its arrays."""
+
     manifest: Manifest
     state: Arrays
 
 
 class Damaged(MenteeError):
-    """A file is missing, or is not what was written."""
+    """Raised when a checkpoint's file is missing, or is not what was written."""
 
 
 class CheckpointFolder:
+    """Writes, reads and repairs the checkpoints of one run."""
+
     def __init__(self, run: os.PathLike[str]) -> None:
-        """The run's folder is asked for its path each time, since it may move."""
-        self._run = run
+        self._run = run  # asked for its path at each use, since the folder may move
         self._unwritten: list[Chunk] = []  # kept for the next save, should this one fail
 
     @property
@@ -80,12 +85,15 @@ class CheckpointFolder:
         return Path(self._run, run_files.BEST_CHECKPOINT)
 
     def save(self, manifest: Manifest, state: Arrays, chunks: Sequence[Chunk], capacity: int) -> None:
-        """`chunks` are those since the last save. Replay files that `capacity` steps have pushed out are removed."""
+        """Write the latest checkpoint, and keep the one before as the previous.
+
+        `chunks` is the experience since the last save. Replay files older than the last `capacity` steps are removed.
+        """
         self._unwritten += chunks
         earlier = None
         with suppress(Damaged):
             earlier = self.manifest() if self.exists() else None
-        ends = earlier_ends = earlier.replay_ends if earlier else self._replay_on_disk()
+        ends = earlier.replay_ends if earlier else self._replay_on_disk()
         if self._unwritten:
             newest = self._unwritten[-1].end
             self._unwritten = [chunk for chunk in self._unwritten if chunk.end > newest - capacity]
@@ -94,9 +102,10 @@ class CheckpointFolder:
                 "data": np.frombuffer(b"".join(data), np.uint8),
                 "index": np.array([list(map(len, data)), steps, chunk_ends]),
             }
-            write_atomically(self._replay_file(newest), _packed(arrays))
-            ends = [*(end for end in earlier_ends if newest - capacity < end < chunk_ends[0]), newest]
-        content = _packed(state, manifest.model_copy(update={"replay_ends": ends}))
+            write_atomically(self._replay_file(newest), _serialise(arrays))
+            ends = [end for end in ends if newest - capacity < end < chunk_ends[0]]
+            ends.append(newest)
+        content = _serialise(state, manifest.model_copy(update={"replay_ends": ends}))
         write_atomically(self._latest, content, keep_as=self._previous.name)
         self._unwritten = []
         if not earlier:
@@ -105,14 +114,14 @@ class CheckpointFolder:
             self._replay_file(stale).unlink()
 
     def offer_best(self, policy_spec: PolicySpec, candidate: PolicyCandidate) -> bool:
-        """Keep the policy, unless one that scored more is kept."""
+        """Save a policy as the best, unless one that scored more is saved already. Return whether it was saved."""
         with suppress(Damaged):
-            record = _checkpoint(self._best, prefix=None).manifest.score
-            if record is not None and (candidate.score is None or candidate.score < record):
+            best_score = _read_checkpoint(self._best, prefix=None).manifest.score
+            if best_score is not None and (candidate.score is None or candidate.score < best_score):
                 return False
         manifest = Manifest(policy_spec=policy_spec, progress=Progress(steps=candidate.steps), score=candidate.score)
         arrays = {POLICY + name: array for name, array in candidate.arrays.items()}
-        write_atomically(self._best, _packed(arrays, manifest))
+        write_atomically(self._best, _serialise(arrays, manifest))
         return True
 
     def exists(self) -> bool:
@@ -122,67 +131,74 @@ class CheckpointFolder:
         return self.load(prefix=None).manifest
 
     def load(self, prefix: str | None = "", best: bool = False) -> Checkpoint:
-        """With the arrays whose names begin with `prefix`, which is taken off."""
+        """Read the latest checkpoint, or the previous one if that is damaged. With `best`, read the best instead.
+
+        Only the arrays whose names start with `prefix` are read, and it is taken off their names. None reads no arrays.
+        """
         if best and self._best.exists():
-            kept = _checkpoint(self._best, prefix)
+            kept = _read_checkpoint(self._best, prefix)
             # A run that is still improving has its best policy in its latest checkpoint.
             with suppress(Damaged):
-                latest = _checkpoint(self._latest, prefix)
-                record = kept.manifest.score
-                if (score := latest.manifest.score) is not None and (record is None or score >= record):
+                latest = _read_checkpoint(self._latest, prefix)
+                best_score = kept.manifest.score
+                score = latest.manifest.score
+                if score is not None and (best_score is None or score >= best_score):
                     return latest
             return kept
         if best or not self.exists():
             wanted = self._best if best else self._latest
             raise MenteeError(f"There is no checkpoint {wanted}. Train or resume the run first.")
         try:
-            return _checkpoint(self._latest, prefix)
+            return _read_checkpoint(self._latest, prefix)
         except Damaged as damage:
             with suppress(Damaged):
-                checkpoint = _checkpoint(self._previous, prefix)
+                checkpoint = _read_checkpoint(self._previous, prefix)
                 steps = checkpoint.manifest.progress.steps
                 notify(f"{self._latest} is damaged or missing, so the one before stands in, of step {steps:,}.")
                 return checkpoint
             raise damage from None
 
     def saved_learner(self) -> SavedLearner | None:
-        """The learner of the latest checkpoint, if there is one."""
+        """Return the learner of the latest checkpoint, if there is one."""
         if not self.exists():
             return None
         manifest, state = self.load()
         return SavedLearner(manifest.progress, state, max(manifest.replay_ends, default=0))
 
     def repair(self, finished: bool) -> None:
-        """Before training goes on: make the latest checkpoint a whole one, and set aside whatever is damaged.
+        """Make the latest checkpoint a whole one, and set aside whatever is damaged, before training goes on.
 
         Only a run that never `finished`, and shows no sign of a checkpoint, may start again from nothing.
         """
-        if not self.exists() and (finished or self._best.exists() or len(self._replay_on_disk()) > 1):
-            raise Damaged(f"{self._latest} is missing. Restore it from a copy, or start a new run.")
         if not self.exists():
+            if finished or self._best.exists() or len(self._replay_on_disk()) > 1:
+                raise Damaged(f"{self._latest} is missing. Restore it from a copy, or start a new run.")
             for end in self._replay_on_disk():
                 set_aside(self._replay_file(end))
             return
         manifest, state = self.load()
         if self._best.exists():
-            self._is_whole(self._best)
-        # The replay files that were written after the checkpoint before are whole experience all the same.
-        is_latest = self._is_whole(self._latest, quietly=True)
-        listed = manifest.replay_ends if is_latest else self._replay_on_disk()
-        ends = [end for end in listed if self._is_whole(self._replay_file(end))]
-        if ends != manifest.replay_ends or not is_latest:
-            write_atomically(self._latest, _packed(state, manifest.model_copy(update={"replay_ends": ends})))
+            self._check_or_set_aside(self._best)
+        latest_is_whole = self._check_or_set_aside(self._latest, quietly=True)
+        # If the previous checkpoint stands in, the replay files that were written after it are still valid experience.
+        listed = manifest.replay_ends if latest_is_whole else self._replay_on_disk()
+        ends = [end for end in listed if self._check_or_set_aside(self._replay_file(end))]
+        if ends != manifest.replay_ends or not latest_is_whole:
+            write_atomically(self._latest, _serialise(state, manifest.model_copy(update={"replay_ends": ends})))
 
     def replay_chunks(self) -> Iterator[Chunk]:
-        for path in map(self._replay_file, self.manifest().replay_ends if self.exists() else []):
+        """Yield the experience that the latest checkpoint holds, oldest first."""
+        if not self.exists():
+            return
+        for path in map(self._replay_file, self.manifest().replay_ends):
             arrays, _ = _read(path)
             start = 0
             for size, steps, end in arrays["index"].T.tolist():
                 yield Chunk(arrays["data"][start : start + size].tobytes(), steps, end)
                 start += size
 
-    def _is_whole(self, path: Path, quietly: bool = False) -> bool:
-        """If not, it is set aside."""
+    def _check_or_set_aside(self, path: Path, quietly: bool = False) -> bool:
+        """Return whether a file is intact, and set it aside if it is not."""
         try:
             _read(path)
         except Damaged:
@@ -194,15 +210,15 @@ class CheckpointFolder:
         return True
 
     def _replay_on_disk(self) -> list[int]:
-        return sorted(
-            int(file.stem) for file in Path(self._run, run_files.REPLAY).glob("*.safetensors") if file.stem.isdecimal()
-        )
+        """Return where each replay file ends in the stream, which is also its name."""
+        files = Path(self._run, run_files.REPLAY).glob("*.safetensors")
+        return sorted(int(file.stem) for file in files if file.stem.isdecimal())
 
     def _replay_file(self, end: int) -> Path:
         return Path(self._run, run_files.REPLAY, f"{end:015}.safetensors")
 
 
-def _checkpoint(path: Path, prefix: str | None) -> Checkpoint:
+def _read_checkpoint(path: Path, prefix: str | None) -> Checkpoint:
     arrays, manifest = _read(path, prefix)
     try:
         return Checkpoint(Manifest.model_validate_json(manifest), arrays)
@@ -210,7 +226,7 @@ def _checkpoint(path: Path, prefix: str | None) -> Checkpoint:
         raise MenteeError(f"{path} has settings that this Mentee does not know. Upgrade it.") from None
 
 
-def _packed(arrays: Arrays, manifest: Manifest | None = None) -> bytes:
+def _serialise(arrays: Arrays, manifest: Manifest | None = None) -> bytes:
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     text = manifest.model_dump_json() if manifest else ""
     metadata = {f"crc32:{name}": _array_checksum(name, array) for name, array in arrays.items()}
@@ -223,7 +239,8 @@ def _read(path: Path, prefix: str | None = "") -> tuple[Arrays, str]:
     try:
         with safetensors.safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
-            if (version := metadata["format_version"]) not in ("1", FORMAT_VERSION):
+            version = metadata["format_version"]
+            if version not in ("1", FORMAT_VERSION):
                 raise MenteeError(f"{path} has format {version}, from a newer Mentee. Upgrade to read it.")
             names = [name for name in file.keys() if prefix is not None and name.startswith(prefix)]  # noqa: SIM118
             arrays = {name: file.get_tensor(name) for name in names}
@@ -239,7 +256,7 @@ def _read(path: Path, prefix: str | None = "") -> tuple[Arrays, str]:
 
 
 def _upgraded(arrays: Arrays, manifest: str) -> tuple[Arrays, str]:
-    """The content of a file of format 1, under the names of format 2."""
+    """Convert the content of a file of format 1 to the names of format 2."""
     for old, new in _RENAMED_IN_FORMAT_2.items():
         arrays = {
             new + name.removeprefix(old) if name.startswith(old) else name: array for name, array in arrays.items()

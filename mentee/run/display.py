@@ -13,12 +13,12 @@ _EXTRAS = {
     "eval/score": "  eval {figure}",
     "expert_accuracy": "  expert {:.0%}",
     "expert_pull": "  pull {:.0%}",
-    "practice_success": "  practice {:.0%}",
+    "practice_success": "  curriculum {:.0%}",
 }
 
 
 class Display:
-    """Plain lines."""
+    """Prints a run's messages and progress as plain lines."""
 
     def __init__(self, quiet: bool = False) -> None:
         self._quiet = quiet
@@ -31,11 +31,13 @@ class Display:
                 _mute(sys.stdout.fileno())
 
     def show(self, row: dict[str, Any], spent: float) -> None:
-        """`spent` is the share of the run's steps or time that has gone."""
+        """Show a row of metrics. `spent` is the share of the run's steps or time that has been used."""
         self.say(describe_row(row))
 
 
 class _LiveDisplay(Display):
+    """Shows a run's progress as a bar that is redrawn in place."""
+
     def __init__(self) -> None:
         from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
@@ -61,23 +63,27 @@ def open_display(quiet: bool) -> Iterator[Display]:
 
 
 def describe_row(row: dict[str, Any]) -> str:
+    """Return the line of progress for a row of metrics."""
     score = figure(row["score"])
     text = (
         f"{row['steps']:>9,} steps  {row['seconds']:>5,.0f} s  {row['steps_per_second']:>6,.0f} steps/s  score {score}"
     )
-    known = ((form, row[key]) for key, form in _EXTRAS.items() if row.get(key) is not None)
-    return text + "".join(form.format(value, figure=figure(value)) for form, value in known)
+    for key, template in _EXTRAS.items():
+        value = row.get(key)
+        if value is not None:
+            text += template.format(value, figure=figure(value))
+    return text
 
 
 def figure(score: float | None) -> str:
-    """With two decimals or, if it is small, two significant digits."""
+    """Format a score with two decimals or, if it is small, two significant digits."""
     if score is None:
         return "-"
     return f"{score:#.2g}" if 0 < abs(score) < 0.1 else f"{score:,.2f}"
 
 
 def mute_closed_terminal() -> None:
-    """Whatever is printed on it would raise."""
+    """Send standard output and error to the null device if their terminal has closed, since printing would raise."""
     for descriptor in (1, 2):
         try:
             os.write(descriptor, b"")
@@ -86,5 +92,6 @@ def mute_closed_terminal() -> None:
 
 
 def _mute(descriptor: int) -> None:
-    os.dup2(nowhere := os.open(os.devnull, os.O_WRONLY), descriptor)
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(nowhere, descriptor)
     os.close(nowhere)

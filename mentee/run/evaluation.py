@@ -11,27 +11,31 @@ from mentee.core.seeds import FIRST_INTERIM_GAME
 from mentee.core.settings import Config
 from mentee.run.trained import policy_to_play
 
-_TRIALS = 2
+_ATTEMPTS = 2
 
 
 def evaluate_policy(spec: RunSpec, candidate: PolicyCandidate) -> dict[str, Any]:
-    """Always on the same games, so that two policies differ by less than chance would make them."""
+    """Score a policy, and return the result that `Callback.on_evaluation` describes.
+
+    Every evaluation plays the same seeds, so that less of the difference between two policies is due to chance.
+    """
     try:
-        games = _play(spec, spec.config, candidate)
-    except Exception as error:  # of the environment, which training too would outlive
+        episodes = _play(spec, spec.config, candidate)
+    except Exception as error:  # Training survives an environment's errors, so it survives them here too.
         spec.announce(f"An evaluation was given up after {type(error).__name__}: {error}")
-        games = []
-    mean = mean_score(games, spec.config.eval.ceiling)
-    return {"steps": candidate.steps, "mean": mean, "scores": [game.score for game in games], **success_entry(games)}
+        episodes = []
+    mean = mean_score(episodes, spec.config.eval.ceiling)
+    scores = [episode.score for episode in episodes]
+    return {"steps": candidate.steps, "mean": mean, "scores": scores, **success_entry(episodes)}
 
 
 def check_that_it_can_evaluate(spec: RunSpec) -> None:
-    """Beside training's own environments. Some allow only one instance."""
+    """Raise an error if evaluation's environments cannot run beside training's. Some allow only one instance."""
     config = spec.config
-    briefly = {"max_steps": 1, "episodes": min(config.eval.episodes, config.env.count)}
-    for _ in range(_TRIALS):
+    one_step = config.eval.model_copy(update={"max_steps": 1, "episodes": min(config.eval.episodes, config.env.count)})
+    for _ in range(_ATTEMPTS):
         try:
-            _play(spec, config.model_copy(update={"eval": config.eval.model_copy(update=briefly)}), None)
+            _play(spec, config.model_copy(update={"eval": one_step}), candidate=None)
             return
         except Exception as error:
             failure = f"{type(error).__name__}: {error}"

@@ -27,7 +27,11 @@ FORMAT_VERSION = 1
 
 
 class RunFolder:
-    """`path` is on this machine: for a URI, a working copy. While it is claimed, it follows a folder that moves."""
+    """Reads and writes the files of one run.
+
+    `path` is always on this machine: for a URI it is a working copy. While the folder is claimed, `path` follows it if
+    it is moved.
+    """
 
     def __init__(self, location: str | os.PathLike[str]) -> None:
         location = os.fspath(location).removeprefix("file://")
@@ -48,17 +52,21 @@ class RunFolder:
 
     @property
     def path(self) -> Path:
-        if self._open and (found := self._open.locate()):
+        if not self._open:
+            return self._path
+        if found := self._open.locate():
             self._path = found
-        elif self._open:
-            self._open, self.was_deleted = None, True
+        else:
+            # The claimed folder is gone. Claim a new one beside it, so that the run can still be saved.
+            self._open = None
+            self.was_deleted = True
             self._path = self._path.with_name(f"{self.name}-rescued-{time.time_ns() // 10**6}")
             self._claim()
         return self._path
 
     @property
     def location(self) -> Path | str:
-        """What the user calls it."""
+        """The folder as the user knows it: its path, or its URI without any password."""
         return self._mirror.shown if self._mirror else self.path
 
     @property
@@ -79,11 +87,12 @@ class RunFolder:
 
     @property
     def added(self) -> Path:
+        """The folder of the demonstrations that were added to the live run."""
         return self.path / run_files.ADDED_DEMONSTRATIONS
 
     @classmethod
     def named_after(cls, recipe: Recipe, *more: str) -> Self:
-        """A new one under runs/."""
+        """Make a new folder under `runs/`, named after the recipe, any `more` words and the time."""
         title = getattr(recipe, "__name__", "run") if callable(recipe) else Path(recipe).name
         stem = re.sub(r"[^\w-]+", "-", re.sub(r"\.ya?ml$", "", title)).strip("-")
         name = "-".join([stem, *more, time.strftime("%Y%m%d-%H%M%S")])
@@ -95,7 +104,7 @@ class RunFolder:
 
     @classmethod
     def all_at(cls, location: str | os.PathLike[str]) -> list[str]:
-        """The location if it is a run, or else the runs right under it."""
+        """Return the location itself if it is a run, or else the runs directly under it."""
         folder = cls(location)
         if folder.holds_a_run():
             return [os.fspath(location) if folder._mirror else str(folder.path.resolve())]
@@ -125,7 +134,7 @@ class RunFolder:
                 yield
 
     def read_config(self) -> Tree:
-        """For a URI, this brings the checkpoints, metrics and summary too."""
+        """Return the stored settings, unchecked. For a URI, this downloads checkpoints, metrics and summary too."""
         if self._mirror:
             self._mirror.fetch()
         if not self.config.exists():
@@ -133,7 +142,7 @@ class RunFolder:
         return read_file(self.config)
 
     def read_whole_config(self) -> Tree:
-        """The same, checked. One that was cut short would otherwise get defaults in place of its own settings."""
+        """Return the stored settings, checked. A file that was cut short would otherwise get defaults for the rest."""
         tree = self.read_config()
         try:
             if not tree.keys() >= {"format_version", "env", "algo", "network", "stop", "eval"}:
@@ -158,23 +167,29 @@ class RunFolder:
         write_atomically(self.config, as_yaml(tree))
 
     def write_checkpoint(self, spec: RunSpec, snapshot: Snapshot) -> None:
-        # Evaluations judge better than training episodes. Until either has, the newest policy counts as the best.
-        progress, by_training = snapshot.progress, not spec.config.eval.every
+        """Save the learner's snapshot as the latest checkpoint, and update the best policy."""
+        progress = snapshot.progress
+        # Evaluations judge a policy better than training episodes do. Until either has, the newest counts as the best.
+        by_training = not spec.config.eval.every
         score = newest_score(progress, spec.config.env.count) if by_training else None
+        candidate = snapshot.best if by_training and snapshot.best else snapshot.policy
         manifest = Manifest(
             policy_spec=spec.policy_spec, progress=progress, score=score, demonstrations=spec.demo_files
         )
         with self._changing(spec):
             self.checkpoints.save(manifest, snapshot.state, snapshot.new_chunks, spec.config.replay.capacity)
-            self.checkpoints.offer_best(spec.policy_spec, (by_training and snapshot.best) or snapshot.policy)
+            self.checkpoints.offer_best(spec.policy_spec, candidate)
 
     def offer_best(self, spec: RunSpec, candidate: PolicyCandidate) -> bool:
+        """Save a policy as the best, unless one that scored more is saved already. Return whether it was saved."""
         with self._changing(spec):
             return self.checkpoints.offer_best(spec.policy_spec, candidate)
 
     def read_summary(self) -> dict[str, Any]:
-        """Empty unless the run has ended, and this is whole."""
-        return (parse_row(self.summary.read_bytes()) if self.summary.exists() else None) or {}
+        """Return the run's summary, which is empty if the run has not ended or the file is damaged."""
+        if not self.summary.exists():
+            return {}
+        return parse_row(self.summary.read_bytes()) or {}
 
     def write_summary(self, summary: dict[str, Any]) -> None:
         write_atomically(self.summary, json.dumps({"format_version": FORMAT_VERSION} | summary, indent=2).encode())
@@ -183,12 +198,13 @@ class RunFolder:
         return last_row(self.metrics)
 
     def rewind(self, steps: int) -> None:
-        """Move the rows of training that the checkpoint does not hold, and any damaged ones, to a file of their own."""
+        """Move the rows of metrics after `steps`, and any damaged ones, to a file of their own. Delete the summary."""
         self.summary.unlink(missing_ok=True)
         content = self.metrics.read_bytes() if self.metrics.exists() else b""
         kept, undone = [], []
         for line in content.splitlines():
-            if (row := parse_row(line)) and row["steps"] <= steps:
+            row = parse_row(line)
+            if row and row["steps"] <= steps:
                 kept.append(line.strip(b"\0") + b"\n")
             else:
                 undone.append(line.strip(b"\0") + b"\n")
@@ -221,23 +237,24 @@ class RunFolder:
 
     def _release(self) -> None:
         opened, self._open = self._open, None
-        if found := opened and opened.locate():
+        found = opened.locate() if opened else None
+        if found:
             self._path = found
             with suppress(OSError):
                 (found / run_files.DRIVER).unlink()
-                found.rmdir()
+                found.rmdir()  # only if it is empty
 
     def _changing(self, spec: RunSpec) -> AbstractContextManager[None]:
         return self._mirror.changing(spec.announce) if self._mirror else nullcontext()
 
     def _relative(self, source: str) -> str:
-        """How the config names demonstrations. Those inside the run go by a relative path, so that it can move."""
+        """Return how the config names a source of demonstrations: relatively if inside the run, which may move."""
         if Path(source).is_relative_to(self.demonstrations.absolute()):
             return Path(source).relative_to(self.path.absolute()).as_posix()
         return source
 
     def _make(self) -> bool:
-        """Whether this call made the folder."""
+        """Make the folder unless it exists, and return whether this call made it."""
         try:
             self.path.mkdir(parents=True)
         except OSError as error:

@@ -17,16 +17,17 @@ from mentee.core import run_files
 from mentee.core.messages import Row
 from mentee.run.folder import RunFolder
 
-# Each is the share of its time that the average actor, or the learner, spends on it.
+# The metric `time/STAGE` is the share of its time that the average actor, or the learner, spends in that stage.
 ACTOR_STAGES = ("emulation", "inference", "storing")
 LEARNER_STAGES = ("waiting", "transfer", "update")
 
 
 class MetricsWindow:
-    """Sums reports from a starting point on."""
+    """Sums the training loop's reports from a starting point on, to make one row of metrics."""
 
     def __init__(self, start: Progress) -> None:
-        self._start = self.progress = start
+        self._start = start
+        self.progress = start
         self._measures: dict[str, float] = {}
         self._stages: defaultdict[str, float] = defaultdict(float)
         self._lag = 0
@@ -37,24 +38,29 @@ class MetricsWindow:
         return self.progress.seconds - self._start.seconds
 
     def add(self, report: Report, resources: Resources) -> None:
-        self.progress, self._measures, self._actors = report.progress, report.measures, resources.actors
+        self.progress = report.progress
+        self._measures = report.measures
+        self._actors = resources.actors
         self._lag = max(self._lag, report.lag)
         for stage, seconds in report.seconds.items():
-            self._stages[stage] += seconds / (max(1, resources.actors) if stage in ACTOR_STAGES else 1)
+            processes = max(1, resources.actors) if stage in ACTOR_STAGES else 1
+            self._stages[stage] += seconds / processes
 
     def row(self) -> Row:
-        progress, seconds = self.progress, self.seconds or math.inf
-        games = progress.episodes - self._start.episodes
+        progress = self.progress
+        seconds = self.seconds or math.inf  # so that an empty window's rates are 0
+        episodes = progress.episodes - self._start.episodes
+        success = {} if progress.success is None else {"success": progress.success}
         return {
             "steps": progress.steps,
             "frames": progress.frames,
             "seconds": round(progress.seconds, 3),
             "score": progress.score,
-            **({} if progress.success is None else {"success": progress.success}),
+            **success,
             "steps_per_second": round((progress.steps - self._start.steps) / seconds, 1),
             "actors": self._actors,
             "episodes": progress.episodes,
-            "length": (progress.episode_steps - self._start.episode_steps) / games if games else None,
+            "length": (progress.episode_steps - self._start.episode_steps) / episodes if episodes else None,
             "lag": self._lag,
             **{name: value if math.isfinite(value) else None for name, value in self._measures.items()},
             **{f"time/{stage}": round(self._stages[stage] / seconds, 4) for stage in ACTOR_STAGES + LEARNER_STAGES},
@@ -62,6 +68,8 @@ class MetricsWindow:
 
 
 class MetricsLog:
+    """Writes rows of metrics to `metrics.jsonl`, to TensorBoard and, on Ray, to Prometheus."""
+
     def __init__(self, folder: RunFolder) -> None:
         self._rows = folder.metrics.open("a", encoding="utf-8")
         self._events = RecordWriter((folder.path / f"{run_files.TENSORBOARD_PREFIX}{time.time_ns()}.mentee").open("wb"))
@@ -89,20 +97,19 @@ class MetricsLog:
 
 
 def bottleneck(row: Row, resources: Resources) -> str:
-    """The stage that limited a run, and the setting that would help."""
+    """Return a phrase that names the stage that limited a run's speed, and the setting that would help."""
     stage = max(LEARNER_STAGES, key=lambda stage: row[f"time/{stage}"])
     if stage == "waiting":
         stage = max(ACTOR_STAGES, key=lambda stage: row[f"time/{stage}"])
         if sum(row[f"time/{part}"] for part in ACTOR_STAGES) < row["time/waiting"] / 2:
             stage = "waiting"
-    on_gpu = resources.device == "cuda"
+    or_a_gpu = "" if resources.device == "cuda" else ", or a GPU with learner.device=cuda"
     advice = {
         "waiting": "calls to the actors outlast their work, so raise algo.steps, or try actors.count=0",
         "emulation": "raise actors.count, on more cores",
         "inference": "raise env.count so that each actor infers in larger batches, or actors.count",
         "storing": "raise algo.steps, for fewer and larger chunks",
         "transfer": "raise algo.steps or env.count, for fewer and larger transfers",
-        "update": "take larger or fewer updates, or a smaller network.hidden"
-        + ("" if on_gpu else ", or a GPU with learner.device=cuda"),
+        "update": f"take larger or fewer updates, or a smaller network.hidden{or_a_gpu}",
     }
     return f"{stage} ({row[f'time/{stage}']:.0%} of the time); {advice[stage]}"

@@ -18,6 +18,7 @@ POLICY_SETTINGS = {
 
 
 def with_inherited_network(recipe: Tree, overrides: Tree) -> Tree:
+    """Return the recipe, on top of the network settings of the run that `network.weights` names, if any."""
     match merge(recipe, overrides):
         case {"network": {"weights": str(run)}}:
             network = from_stored(RunFolder(run).read_whole_config()).network
@@ -27,18 +28,23 @@ def with_inherited_network(recipe: Tree, overrides: Tree) -> Tree:
 
 
 def check_same_meaning(policy_spec: PolicySpec, saved: PolicySpec, env_id: str, owner: str) -> None:
-    """What would change the meaning of saved weights, and not their shapes."""
+    """Raise an error if the spaces or settings differ in a way that changes what saved weights mean.
+
+    Such a difference need not show in their shapes. `owner` says, for the message, whose weights they are.
+    """
     check_spaces(policy_spec.spaces, saved.spaces, env_id)
     for name in ("activation", "blank", "normalise", "fitted", "differences", "centre"):
-        if (theirs := getattr(saved.network, name)) != getattr(policy_spec.network, name):
+        theirs = getattr(saved.network, name)
+        if theirs != getattr(policy_spec.network, name):
             raise MenteeError(f"{owner} has network.{name}={theirs}. Set that here too.")
 
 
 def inherited_weights(config: Config, policy_spec: PolicySpec) -> Arrays:
-    """All that the other run saved, once it is known that this run's whole policy is there."""
-    if (run := config.network.weights) is None:
+    """Return all that the run in `network.weights` saved, after checking that it holds this run's whole policy."""
+    if config.network.weights is None:
         return {}
-    (folder := RunFolder(run)).read_config()
+    folder = RunFolder(config.network.weights)
+    folder.read_config()  # checks that it is a run, and downloads a remote one's checkpoints
     manifest, state = folder.checkpoints.load()
     check_same_meaning(policy_spec, manifest.policy_spec, config.env.id, f"network.weights: {folder.location}")
     wanted = {

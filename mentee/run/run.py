@@ -75,7 +75,7 @@ class Run:
         self._search_steps = search_steps
         self._advisor = Advisor(spec.config, spec.teacher)
         self._teacher = {f"demos/{name}": value for name, value in spec.teacher._asdict().items() if value is not None}
-        self._evaluation: Row = {}  # the newest
+        self._evaluation: Row = {}  # the metrics of the newest evaluation
         self._stop_request: str | None = None  # the reason, if the stop was asked for from outside the loop
         self._open_metrics()
 
@@ -90,10 +90,15 @@ class Run:
         return self._folder.path
 
     def step(self, seconds: float = _STEP_SECONDS) -> dict[str, Any]:
-        """Train for about this long, in whole batches, and return the run's metrics so far.
+        """Train for a while, and return the run's metrics so far.
 
-        Checkpoints, evaluations and rows of metrics are written when they are due. Once the run is `done`, this only
-        returns its summary.
+        Checkpoints, evaluations and rows of metrics are written when they are due.
+
+        Args:
+            seconds: About how long to train for. Training goes in whole batches.
+
+        Returns:
+            The metrics by name or, once the run is `done`, its summary.
         """
         if not self.result:
             with self._generators:
@@ -101,7 +106,7 @@ class Run:
         return dict(self.result.summary) if self.result else self._row(self._whole)
 
     def train(self) -> Result:
-        """Step until the run ends. Meanwhile Ctrl-C and SIGTERM end it with a checkpoint."""
+        """Train until the run ends, and return its result. Meanwhile Ctrl-C and SIGTERM end it with a checkpoint."""
         with stopping_on_signals(self._request_stop):
             while not self.result:
                 self.step(min(_STEP_SECONDS, self._spec.config.checkpoint.seconds))
@@ -149,9 +154,10 @@ class Run:
         reason = self._reason_to_stop(report)
         at_limit = reason in LIMITS
         every = config.eval.every
-        evaluation_due = every and (
-            progress.steps // every > steps_before // every or (at_limit and self._whole.seconds)
-        )
+        evaluation_due = False
+        if every:
+            passed_a_multiple = progress.steps // every > steps_before // every
+            evaluation_due = passed_a_multiple or (at_limit and self._whole.seconds != 0)
         checkpoint_due = monotonic() - self._saved_at >= config.checkpoint.seconds
         snapshot = self._save() if reason or evaluation_due or checkpoint_due else None
         if evaluation_due and snapshot:
@@ -163,10 +169,10 @@ class Run:
             self._finish(reason)
 
     def _train_for(self, seconds: float) -> Report:
-        # Asking for the path is what notices that the folder has gone.
-        if self._folder.path and self._folder.was_deleted:
+        path = self._folder.path  # asking for this is what notices that the folder has gone
+        if self._folder.was_deleted:
             self._folder.write_config(self._spec.config)
-            raise MenteeError(f"The run's folder was deleted, or moved to another disk. See {self._folder.path}.")
+            raise MenteeError(f"The run's folder was deleted, or moved to another disk. See {path}.")
         self._take_new_demos()
         report = self._backend.train(seconds)
         for fault in report.faults:
@@ -198,7 +204,8 @@ class Run:
         return window.row() | self._teacher | self._evaluation
 
     def _write_row(self, stopping: bool) -> None:
-        row, progress = self._row(self._recent), self._recent.progress
+        row = self._row(self._recent)
+        progress = self._recent.progress
         self._recent = MetricsWindow(progress)
         self._log.write(row)
         self._backend.publish(row)
@@ -215,7 +222,7 @@ class Run:
         return snapshot
 
     def _save_after(self, error: BaseException) -> None:
-        # The error in hand is the one to report, whatever stops this.
+        # If saving fails too, the first error is still the one to report.
         with suppress(Exception):
             if self._save():
                 self._display.say(f"Saved a checkpoint. Go on with: mentee resume {self._folder.location}")

@@ -30,5 +30,6 @@ def stopping_on_signals(request_stop: Callable[[str], None]) -> Iterator[None]:
             for number in _REASONS:
                 under_nohup = number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN
                 if not under_nohup:
-                    stack.callback(signal.signal, number, signal.signal(number, handle))
+                    previous_handler = signal.signal(number, handle)
+                    stack.callback(signal.signal, number, previous_handler)
         yield

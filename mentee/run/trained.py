@@ -30,7 +30,7 @@ class TrainedPolicy(NamedTuple):
 
 @keeping_global_generators()
 def open_trained(run: str | os.PathLike[str], overrides: Iterable[Override], best: bool = False) -> TrainedPolicy:
-    """Open a policy to play in Mentee's own emulators. One is made, to check that the policy still fits it."""
+    """Open a run's policy to play in its environment. This makes one, to check that the policy still fits it."""
     folder = RunFolder(run)
     config = from_stored(merge(folder.read_whole_config(), read_overrides(overrides)))
     env = describe_env(config.env, config.actors.timeout)
@@ -42,18 +42,24 @@ def open_trained(run: str | os.PathLike[str], overrides: Iterable[Override], bes
 
 
 def open_without_env(run: str | os.PathLike[str], best: bool, encoder: Any) -> TrainedPolicy:
-    folder, network = RunFolder(run), {} if encoder is None else {"encoder": encoder}
-    return _with_policy(folder, from_stored(merge(folder.read_whole_config(), {"network": network})), best)
+    """Open a run's policy without making its environment. `encoder`, if given, replaces `network.encoder`."""
+    folder = RunFolder(run)
+    network = {} if encoder is None else {"encoder": encoder}
+    config = from_stored(merge(folder.read_whole_config(), {"network": network}))
+    return _with_policy(folder, config, best)
 
 
 def policy_to_play(policy_spec: PolicySpec, **network: Any) -> Policy:
-    """In float32, so that what is scored acts alike on any machine, and once it is exported."""
+    """Build a policy for acting, with any `network` settings replaced.
+
+    It computes in float32, so that what is scored acts alike on any machine, and once it is exported.
+    """
     settings = policy_spec.network.model_copy(update=network | {"precision": "float32"})
     return Policy.for_acting(policy_spec.model_copy(update={"network": settings}))
 
 
 def check_spaces(now: Spaces, trained: Spaces, env_id: str) -> None:
-    """Before any use of saved weights."""
+    """Raise an error if an environment's spaces are not those that saved weights were trained on."""
     if difference := now.difference(trained):
         raise MenteeError(
             f"{env_id} has other observations or actions than those weights were trained on: {difference}. "
@@ -63,7 +69,7 @@ def check_spaces(now: Spaces, trained: Spaces, env_id: str) -> None:
 
 def _with_policy(folder: RunFolder, config: Config, best: bool) -> TrainedPolicy:
     manifest, arrays = folder.checkpoints.load(POLICY, best)
-    # No name in a checkpoint is ever imported.
+    # The encoder comes from the config, so that no name in a checkpoint is ever imported.
     policy = policy_to_play(manifest.policy_spec, encoder=config.network.encoder, kwargs=config.network.kwargs)
     policy.load_arrays(arrays)
     return TrainedPolicy(config, policy, folder)

@@ -24,10 +24,12 @@ class _Tracker(Callback):
 
 @contextmanager
 def tracking(config: Config, folder: RunFolder) -> Iterator[list[Callback]]:
+    """Start a Weights & Biases run if `wandb.project` is set, and yield the callbacks that log to it."""
     if config.wandb.project is None:
         yield []
         return
-    wandb, id_file = import_extra("wandb", extra="wandb"), folder.path / run_files.WANDB_ID
+    wandb = import_extra("wandb", extra="wandb")
+    id_file = folder.path / run_files.WANDB_ID
     if not id_file.exists():
         write_atomically(id_file, secrets.token_hex(8).encode())
     try:
@@ -45,6 +47,6 @@ def tracking(config: Config, folder: RunFolder) -> Iterator[list[Callback]]:
     except wandb.Error as error:
         raise MenteeError(f"Weights & Biases did not start: {error}") from None
     with run:
-        # Not as its own step, which may never go back, as a run does to its checkpoint.
+        # Plot against `steps`. W&B's own step may never decrease, but a run's does when it goes back to a checkpoint.
         run.define_metric("*", step_metric="steps")
         yield [_Tracker(run)]
