@@ -1,1 +1,1 @@
-"""Losses, algorithms and the loop that trains them."""
+"""The learner: algorithms, their base classes, losses and optimisers."""

@@ -1,4 +1,4 @@
-"""What every algorithm has: a policy, normalisation, the expert term, and state that a checkpoint keeps."""
+"""The base class of all algorithms: a policy, normalisers, the expert term, and the state that a checkpoint keeps."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -29,12 +29,15 @@ from mentee.learner.losses import action_errors, policy_gradient_loss
 from mentee.learner.optimisers import Optimiser
 from mentee.learner.rewards import RewardNormaliser
 
-# Below this the expert term is not worth its cost.
-_LEAST_PULL = 1e-4
+# Below this pull, the expert term is not worth computing.
+_MIN_PULL = 1e-4
+# The most states of a rollout that go into batch normalisation's statistics.
 _BATCH_NORM_SAMPLES = 256
 
 Stats = dict[str, Tensor]
+"""An update's metrics by name, each a detached scalar tensor."""
 Defaults = dict[Kind | None, dict[str, Any]]
+"""Default settings by dotted name, for each kind of space. Those under `None` hold for all spaces."""
 SettingsT = TypeVar("SettingsT", bound=AlgorithmSettings)
 
 
@@ -76,7 +79,7 @@ class Context(NamedTuple):
         replay: Replay | None = None,
         teacher: float = math.nan,
     ) -> Self:
-        """The context with the learner's part of a run's settings."""
+        """Build the context from a run's whole `config`. The other arguments become the attributes of those names."""
         scheduled = frozenset(config.schedule.curves())
         return cls(
             config.algo, config.expert, policy_spec, config.env.count, scheduled, device, rng, expert, replay, teacher
@@ -86,15 +89,29 @@ class Context(NamedTuple):
 class Algorithm(nn.Module, Generic[SettingsT]):
     """The base class of every algorithm. It builds the policy and any critic, and provides the expert term.
 
-    An on-policy subclass writes `learn`. An off-policy one derives from `OffPolicy` instead. Checkpoints hold whatever a
-    subclass keeps in submodules and buffers, optimisers included.
+    An on-policy subclass writes `learn`. An off-policy one derives from `OffPolicy` instead. Checkpoints hold whatever
+    a subclass keeps in submodules and buffers, optimisers included.
+
+    The expert term is the imitation loss on demonstrations. To support it, pass the loss through `with_expert_term`.
 
     Attributes:
+        context: What the algorithm was built from.
         settings: The `algo` settings. Read `Adjustable` ones at each update, since a schedule may change them.
+        expert_settings: The `expert` settings, which a schedule may change too.
+        network_settings: The `network` settings.
+        spaces: The environment's observations and actions.
+        device: Where the networks live. Move any network that you add to it.
+        rng: The NumPy generator to draw all random numbers from, so that a seed fixes the run on any device.
+        hidden_dtype: The precision in which hidden layers compute.
         policy: The network that actors get a copy of.
-        critic: A separate value network, unless `has_values` is false or the value is a head of the policy.
+        critic: A separate value network. It is None if `has_values` is false or the value is a head of the policy.
         reward_normaliser: Call it on raw rewards to get those that `algo.rewards` asks for.
-        updates: The number of optimiser steps so far. A subclass counts them.
+        adaptive_weight: What adapts the expert weight, if `expert.accuracy` is set.
+        release: What lowers `pull` as the agent's score nears the demonstrations', under `expert.release`.
+        holding: Whether `expert.hold` still keeps the policy as it was cloned. The learner undoes any change to the
+            policy meanwhile, so a subclass may skip its policy updates.
+        updates: The number of optimiser steps so far. An on-policy subclass counts them itself.
+        version: The version of the policy's weights. The learner adds 1 after each call of `learn`.
     """
 
     Settings: ClassVar[type[AlgorithmSettings]] = AlgorithmSettings
@@ -102,21 +119,21 @@ class Algorithm(nn.Module, Generic[SettingsT]):
     defaults: ClassVar[Defaults] = {}
     """Default values by dotted name: for all spaces under `None`, and under "discrete", "continuous" and "pixels"."""
     with_demos: ClassVar[Defaults] = {}
-    """Defaults that replace those in a run with demonstrations and `expert.release`."""
+    """Defaults that override `defaults` in a run with demonstrations and `expert.release`, in the same form."""
     if_sparse: ClassVar[dict[str, Any]] = {}
-    """Defaults that replace those again if the demonstrations' rewards are sparse."""
+    """Defaults by dotted name that override `with_demos` if the demonstrations' rewards are sparse."""
     if_goal: ClassVar[dict[str, Any]] = {}
-    """Defaults for demonstrations that show a rule for `algo.goal`. Only an algorithm with hindsight has any."""
+    """Defaults by dotted name for demonstrations that reveal `algo.goal`. Only algorithms with hindsight have any."""
     off_policy: ClassVar[bool] = False
     """Whether actors write to a replay buffer, rather than send their rollouts straight to the learner."""
     evaluates_greedily: ClassVar[bool] = False
     """The default of `eval.greedy`."""
     has_values: ClassVar[bool] = True
-    """Whether it needs a state-value function."""
+    """Whether the algorithm needs a state-value function, which is then built for it."""
     remembers: ClassVar[bool] = False
-    """Whether it learns from sequences, and so can train `network.memory`."""
+    """Whether the algorithm learns from sequences, and so can train a recurrent policy (`network.memory`)."""
     releases: ClassVar[bool] = True
-    """Whether it learns from rewards, and so can let go of the demonstrations."""
+    """Whether the algorithm learns from rewards, so that `expert.release` can fade the expert term out."""
 
     def __init__(self, context: Context) -> None:
         super().__init__()
@@ -124,37 +141,43 @@ class Algorithm(nn.Module, Generic[SettingsT]):
         self.settings: SettingsT = context.settings  # type: ignore[assignment]
         self.expert_settings = context.expert_settings
         self.spaces = context.policy_spec.spaces
-        self.network_settings = network = context.policy_spec.network
+        self.network_settings = context.policy_spec.network
         self.device = context.device
         self.rng = context.rng
-        self.hidden_dtype = hidden_dtype(self.spaces, network, self.device)
+        self.hidden_dtype = hidden_dtype(self.spaces, self.network_settings, self.device)
         self.policy = Policy(context.policy_spec, self.hidden_dtype).to(self.device)
-        separate = self.has_values and self.policy.value_head is None
-        self.critic = ValueNetwork(self.spaces, network, self.hidden_dtype).to(self.device) if separate else None
+        self.critic: ValueNetwork | None = None
+        if self.has_values and self.policy.value_head is None:
+            self.critic = ValueNetwork(self.spaces, self.network_settings, self.hidden_dtype).to(self.device)
         self.reward_normaliser = RewardNormaliser(self.settings).to(self.device)
         band = self.expert_settings.accuracy
         self.adaptive_weight = AdaptiveExpertWeight(*band).to(self.device) if band else None
-        releasing = self.releases and context.expert and self.expert_settings.release
-        self.release = ExpertRelease(context.teacher).to(self.device) if releasing else None
-        self.holding = False  # while `expert.hold` keeps the policy as it was cloned
+        self.release: ExpertRelease | None = None
+        if self.releases and context.expert and self.expert_settings.release:
+            self.release = ExpertRelease(context.teacher).to(self.device)
+        self.holding = False
         self.updates = 0
-        self.version = 0  # of the policy's weights: one for each batch learnt from
+        self.version = 0
 
     @classmethod
     def policy_spec(cls, config: Config, spaces: Spaces) -> PolicySpec:
-        """The policy network that this algorithm trains. Override it to choose another head."""
-        # Only the policy runs in the actors, so only it has a memory that values could be read from.
+        """Describe the policy network that this algorithm trains. Override it to choose another head."""
+        # Actors run only the policy, so a separate critic would have no recurrent state to read.
         shared = config.network.shared or bool(spaces.memory)
         return PolicySpec(spaces=spaces, network=config.network, value_head=cls.has_values and shared)
 
     @classmethod
     def exploration(cls, settings: SettingsT) -> Exploration:
-        """The noise with which actors explore. By default they sample the policy's own distribution."""
+        """Return the noise with which actors explore. By default they sample the policy's own distribution."""
         return Exploration()
 
     @classmethod
     def objection(cls, config: Config, spaces: Spaces) -> str | None:
-        """Why this algorithm cannot train under these settings, if it cannot."""
+        """Return the reason why this algorithm cannot train with these settings and spaces, or None if it can.
+
+        The reason is shown in an error before the run starts, so it should name a remedy. An override should end with
+        `return super().objection(config, spaces)`.
+        """
         if config.expert.demos and config.expert.advantage == "critic" and not cls.has_values:
             return "it has no state values for expert.advantage=critic; use simple or reward"
         if any(config.values_of("expert", "smoothing")) and not spaces.discrete:
@@ -166,36 +189,69 @@ class Algorithm(nn.Module, Generic[SettingsT]):
         return None
 
     def learn(self, rollouts: list[Rollout], steps: int) -> Stats:
-        """Update from new experience, after which the run has taken `steps` steps."""
+        """Update the networks from one batch of new experience. An on-policy subclass must write this.
+
+        Args:
+            rollouts: Together, `algo.steps` steps of `env.count` environments. `FreshBatch` turns them into tensors.
+            steps: The environment steps that the run has taken, these included.
+
+        Returns:
+            The metrics to report, or an empty dictionary if no update was due.
+        """
         raise NotImplementedError
 
     @property
     def networks(self) -> list[nn.Module]:
+        """The policy, followed by the critic if there is a separate one."""
         return [self.policy] if self.critic is None else [self.policy, self.critic]
 
     @property
     def weights(self) -> list[Tensor]:
+        """The parameters of all `networks`, to give to an optimiser."""
         return [weight for network in self.networks for weight in network.parameters()]
 
     @property
     def pull(self) -> float:
-        """The share of the pull towards the demonstrations that is left."""
+        """The factor on the expert term. Under `expert.release` it falls from 1 to 0 as the agent catches up."""
         return self.release.left if self.release else 1
 
     def graphed(self, update: Callable[..., Output]) -> Callable[..., Output]:
-        """A CUDA graph would freeze each scheduled setting but the rate, and cannot hold just anyone's code."""
-        moving = self.context.scheduled - {("algo", "rate")}
-        return graphed(update, self.device, fixed=not moving and not self.network_settings.has_user_encoder)
+        """Wrap an update function so that it runs as a CUDA graph on a GPU, which saves launching each kernel.
+
+        The function is returned as it is on a CPU, with a user's encoder, whose code may not be capturable, and if any
+        setting but `algo.rate` follows a schedule, since a graph would freeze its value.
+
+        Args:
+            update: A function that takes everything that varies as tensors, changes state only in place, and never
+                reads a tensor's value in Python. Each new set of argument shapes is captured separately.
+
+        Returns:
+            A function with the same arguments. Each call may overwrite the tensors that the last one returned.
+        """
+        scheduled = self.context.scheduled - {("algo", "rate")}
+        return graphed(update, self.device, fixed=not scheduled and not self.network_settings.has_user_encoder)
 
     def evaluate(self, inputs: Inputs) -> tuple[Any, Tensor]:
-        """The action distribution and the value of each normalised input."""
+        """Run the policy and the value function on a batch of states.
+
+        Args:
+            inputs: B normalised states, as from `FreshBatch.states` or `policy.normalise`.
+
+        Returns:
+            The action distribution, with methods such as `log_prob(actions)` and `entropy()`, and the values, [B]. The
+                values are None if `has_values` is false.
+        """
         distribution, values = self.policy(inputs)
-        return distribution, values if self.critic is None else self.critic(inputs)
+        if self.critic is not None:
+            values = self.critic(inputs)
+        return distribution, values
 
     def values(self, inputs: Inputs) -> Tensor:
+        """Return the values of B normalised states, [B], from the critic or else the policy's value head."""
         return self.policy(inputs)[1] if self.critic is None else self.critic(inputs)
 
     def observe_states(self, rollout: Rollout) -> None:
+        """Add a rollout's states to the observation normalisers' statistics. The learner calls it after `learn`."""
         for normaliser in self.policy.image_normalisers:
             normaliser.update(rollout.observations[normaliser.name][rollout.stack - 1 : -1])
         if self.policy.moments is not None:
@@ -203,11 +259,13 @@ class Algorithm(nn.Module, Generic[SettingsT]):
             self.policy.moments.update(upload(vectors.reshape(rollout.steps, -1), self.device).double())
         if self._encoders_with_statistics:
             stacks = rollout.frame_rows()[..., :-1].reshape(rollout.steps, -1)
-            rows = upload(stacks[:: -(-len(stacks) // _BATCH_NORM_SAMPLES)].copy(), self.device)
-            tables = rollout.frames().items()
-            self.update_batch_norms({name: gather_frames(upload(table, self.device), rows) for name, table in tables})
+            stride = math.ceil(len(stacks) / _BATCH_NORM_SAMPLES)
+            rows = upload(stacks[::stride].copy(), self.device)
+            states = {name: gather_frames(upload(table, self.device), rows) for name, table in rollout.frames().items()}
+            self.update_batch_norms(states)
 
     def update_batch_norms(self, states: Inputs) -> None:
+        """Update the running statistics of any batch normalisation in a user's encoder, from unnormalised states."""
         for encoder in self._encoders_with_statistics:
             encoder.update_statistics(self.policy.normalise(states), may_begin=self.version == 0)
 
@@ -215,65 +273,98 @@ class Algorithm(nn.Module, Generic[SettingsT]):
     def _encoders_with_statistics(self) -> list[UserEncoder]:
         return [module for module in self.modules() if isinstance(module, UserEncoder) and module.fresh_norms]
 
-    def observe_demonstrations(self, games: Iterable[Rollout]) -> None:
-        features, vectors = self.policy.features, []
-        for game in games:
-            self.observe_states(game)
-            self.reward_normaliser.allow_for(game)
+    def observe_demonstrations(self, episodes: Iterable[Rollout]) -> None:
+        """Fit the observation and reward normalisers to the demonstrations. It is called once, before training."""
+        features = self.policy.features
+        vectors = []
+        for episode in episodes:
+            self.observe_states(episode)
+            self.reward_normaliser.allow_for(episode)
             if self.release and not math.isnan(self.context.teacher):
-                # Or the scale of a sparse reward would leap when the agent first finds it.
-                self.reward_normaliser.observe(game)
+                # Otherwise the reward scale would jump when the agent first finds a sparse reward.
+                self.reward_normaliser.observe(episode)
             if features:
-                vectors += [game.observations[VECTOR][game.stack - 1 : -1, 0], game.final_observations[VECTOR]]
+                vectors += [episode.observations[VECTOR][episode.stack - 1 : -1, 0], episode.final_observations[VECTOR]]
         if features and vectors:
             features.fit(upload(np.concatenate(vectors), self.device))
 
     def adjust(self, section: str, name: str, value: float) -> None:
-        """Give an `Adjustable` setting, other than the rate, a new value."""
+        """Give an `Adjustable` setting a new value. Schedules call it for every setting but `algo.rate`.
+
+        Override it to pass on a value that was copied elsewhere, such as into an optimiser.
+
+        Args:
+            section: "algo" or "expert".
+            name: The setting's name within that section.
+            value: Its new value.
+        """
         if section == "algo":
             self.settings = self.settings.model_copy(update={name: value})
         else:
             self.expert_settings = self.expert_settings.model_copy(update={name: value})
 
     def scale_rates(self, factor: float) -> None:
+        """Set the learning rate of each `Optimiser` that is an attribute to `factor` times its initial rate."""
         for module in self.children():
             if isinstance(module, Optimiser):
                 module.scale_rate(factor)
 
     def noise(self, *leading: int) -> Tensor:
+        """Draw noise for a distribution's `sample` from `rng`, with these leading dimensions, such as a batch size."""
         return upload(self.spaces.actions.noise(self.rng, *leading), self.device)
 
     def draw_examples(self) -> ExpertBatch | None:
+        """Sample the `expert.batch` demonstration steps for one update's `with_expert_term`.
+
+        Returns:
+            The augmented batch, or None if there are no demonstrations, or `expert.weight` or `pull` is negligible.
+        """
         settings = self.expert_settings
-        if not self.context.expert or not settings.weight or self.pull < _LEAST_PULL:
+        if not self.context.expert or not settings.weight or self.pull < _MIN_PULL:
             return None
         return self.augmented(self.demonstrated(settings.batch))
 
     def demonstrated(self, count: int) -> ExpertBatch:
-        expert, settings = self.context.expert, self.expert_settings
+        """Sample `count` demonstration steps, with corrections if `expert.points` is set. The run must have demos."""
+        expert = self.context.expert
+        settings = self.expert_settings
         assert expert
         if settings.points:
-            lengths = expert.latest_episodes(100)[1]
-            length = lengths.mean() if len(lengths) else math.inf
-            return corrected(expert.windows(count, 1), settings.points, length, self.rng)
+            _, lengths = expert.latest_episodes(100)
+            episode_length = lengths.mean() if len(lengths) else math.inf
+            return corrected(expert.windows(count, 1), settings.points, episode_length, self.rng)
         return expert.examples(count, settings.length)
 
     def augmented(self, examples: ExpertBatch) -> ExpertBatch:
+        """Apply `expert.augment` to a batch: shift its images, and draw the noise for `example_inputs` to add."""
         if not self.expert_settings.augment:
             return examples
         examples = examples._replace(states=shift_images(examples.states, self.spaces, self.rng))
-        if not (features := self.policy.features):
+        features = self.policy.features
+        if not features:
             return examples
         shape = len(examples.actions), self.spaces.stack, len(features.noise)
         noise = upload(self.rng.standard_normal(shape, np.float32), self.device)
         return examples._replace(noise=noise * features.noise)
 
     def example_inputs(self, examples: ExpertBatch) -> Inputs:
+        """Return an expert batch's states as network inputs: normalised, and with any augmentation noise added."""
         inputs = self.policy.normalise(examples.states)
         return inputs if examples.noise is None else inputs | {VECTOR: inputs[VECTOR] + examples.noise}
 
     def with_expert_term(self, loss: Tensor, examples: ExpertBatch | None, stats: Stats) -> Tensor:
-        """Add the term that makes the expert's actions more likely. It never trains a value."""
+        """Add the weighted imitation loss to an update's loss. That term trains the policy, and never a value.
+
+        The weight is `expert.weight` times `pull`, and is adapted further under `expert.accuracy`.
+
+        Args:
+            loss: The algorithm's own loss, a scalar.
+            examples: A batch from `draw_examples`. With None, `loss` is returned as it is.
+            stats: This update's metrics, to which those of the expert term are added.
+
+        Returns:
+            The loss to minimise.
+        """
         if examples is None:
             return loss
         settings = self.expert_settings
@@ -282,13 +373,27 @@ class Algorithm(nn.Module, Generic[SettingsT]):
             term = self.release.pull * term
         if self.adaptive_weight is None:
             return loss + settings.weight * term
-        # A line search asks for the same update's loss many times.
+        # Adapt the weight once for each update, although a line search evaluates that update's loss many times.
         if "expert_weight" not in stats:
             stats["expert_weight"] = settings.weight * self.adaptive_weight(stats["expert_accuracy"])
         return loss + stats["expert_weight"] * term
 
     def expert_term(self, examples: ExpertBatch, advantage: str, stats: Stats) -> Tensor:
-        smoothing, inputs = self.expert_settings.smoothing, self.example_inputs(examples)
+        """Return the unweighted imitation loss: by default, the negative log-likelihood of the expert's actions.
+
+        Under `expert.release`, continuous actions get a squared error instead. Pretraining minimises this loss too.
+        Override it to imitate in another way, as DQN does with a margin loss.
+
+        Args:
+            examples: The demonstration steps. Read their states through `example_inputs`.
+            advantage: What weighs each step, as in `expert.advantage`: "simple", "reward" or "critic".
+            stats: This update's metrics. It must gain `expert_loss` and `expert_accuracy`.
+
+        Returns:
+            A scalar.
+        """
+        settings = self.expert_settings
+        inputs = self.example_inputs(examples)
         distribution, values = self.evaluate(inputs) if advantage == "critic" else self.policy(inputs)
         returns = examples.returns * self.reward_normaliser.scale
         match advantage:
@@ -298,42 +403,50 @@ class Algorithm(nn.Module, Generic[SettingsT]):
                 weights = returns
             case "critic":
                 weights = (returns - values).clamp(min=0)
-        if self.expert_settings.release and isinstance(distribution, Gaussian | Squashed):
-            # The likelihood would also narrow the distribution, and so end the policy's exploration.
-            log_probs = -0.5 * (
-                action_errors(distribution.mean, examples.actions) / self.expert_settings.noise
-            ).square().sum(-1)
+        if settings.release and isinstance(distribution, Gaussian | Squashed):
+            # Fit only the mean. The true likelihood would also narrow the distribution, and so end exploration.
+            errors = action_errors(distribution.mean, examples.actions) / settings.noise
+            log_probs = -0.5 * errors.square().sum(-1)
         else:
             log_probs = distribution.log_prob(examples.actions)
-        if smoothing:
-            log_probs = log_probs.lerp(distribution.mean_log_prob(), smoothing)
+        if settings.smoothing:
+            log_probs = log_probs.lerp(distribution.mean_log_prob(), settings.smoothing)
         term = policy_gradient_loss(log_probs, weights)
         stats["expert_loss"] = term.detach()
         stats["expert_accuracy"] = distribution.agrees(examples.actions).float().mean()
         return term
 
     def load_pretrained(self, state: Arrays) -> None:
-        """Take another run's networks and statistics, as far as they have a place here. Optimisers start afresh."""
+        """Copy in each of another run's weights and normaliser statistics whose name and shape match one here.
+
+        Optimisers and the expert weight start afresh.
+
+        Args:
+            state: The learner's arrays from that run's checkpoint, by their names in `state_dict`.
+        """
         for name, module in self.named_children():
-            unused = module is self.reward_normaliser and self.settings.rewards != "normalised"
-            own = (
-                {}
-                if unused or isinstance(module, Optimiser | AdaptiveExpertWeight | ExpertRelease)
-                else module.state_dict(prefix=f"{name}.")
-            )
-            for key, tensor in own.items():
+            if isinstance(module, Optimiser | AdaptiveExpertWeight | ExpertRelease):
+                continue
+            if module is self.reward_normaliser and self.settings.rewards != "normalised":
+                continue
+            for key, tensor in module.state_dict(prefix=f"{name}.").items():
                 if key in state and state[key].shape == tensor.shape:
                     tensor.copy_(torch.tensor(state[key]))
         self.sync_targets()
 
     def sync_targets(self) -> None:
-        """Cloning or another run has changed the networks. Whatever trails them should start from here."""
+        """Copy the online networks into their target networks. Override it if the algorithm has any.
+
+        It is called after pretraining, and after `load_pretrained`.
+        """
 
     def close(self) -> None:
-        """End any thread that it has started."""
+        """Release what the algorithm holds, such as threads, when the run ends. By default it does nothing."""
 
     def get_extra_state(self) -> Tensor:
+        """Return `updates` and `version`, for PyTorch to put in the `state_dict`."""
         return torch.tensor([self.updates, self.version])
 
     def set_extra_state(self, state: Tensor) -> None:
+        """Restore the counters that `get_extra_state` returned."""
         self.updates, self.version = state.tolist()

@@ -1,4 +1,4 @@
-"""Hindsight relabelling (Andrychowicz et al.): steps are learnt from as if their goal had been what they later reached.
+"""Hindsight experience replay (Andrychowicz et al.): steps are relabelled with a goal that their episode later reached.
 
 It is for observations with an `achieved_goal` and a `desired_goal`, as Gymnasium-Robotics has them.
 """
@@ -11,44 +11,63 @@ from mentee.core.settings import Positive, Section
 from mentee.core.spaces import VECTOR, Spaces
 from mentee.core.system.devices import upload
 
-# A new goal is reached within so many steps.
-FUTURE = 32
+# A new goal is one that was achieved within this many steps.
+FUTURE_STEPS = 32
 
 
 class Goal(Section):
-    """A task's rule for reaching its goal. The learner has no environment to ask."""
+    """A task's reward for reaching its goal, which the learner needs because it has no environment to ask.
 
-    radius: Positive  # the Euclidean distance within which it is reached
+    Attributes:
+        radius: The Euclidean distance within which the goal counts as reached.
+        reward: The reward for a step that reaches it.
+        otherwise: The reward for any other step.
+        ends: Whether reaching it terminates the episode.
+    """
+
+    radius: Positive
     reward: float = 0
     otherwise: float = -1
-    ends: bool = False  # whether reaching it ends the episode
+    ends: bool = False
 
 
 def goal_columns(spaces: Spaces) -> tuple[slice, slice] | None:
-    """Where the vector holds the achieved and the desired goal. An image might show the goal, and cannot be changed."""
+    """Return the observation vector's columns for the achieved and the desired goal, or None if hindsight cannot apply.
+
+    It cannot with images, which might show the goal and cannot be relabelled.
+    """
     if spaces.images:
         return None
-    columns = {part.path: (place, part.shape) for part, place in spaces.vector_layout()}
-    achieved, desired = columns.get(("achieved_goal",)), columns.get(("desired_goal",))
-    return (achieved[0], desired[0]) if achieved and desired and achieved[1] == desired[1] else None
+    layout = {part.path: (columns, part.shape) for part, columns in spaces.vector_layout()}
+    if ("achieved_goal",) not in layout or ("desired_goal",) not in layout:
+        return None
+    achieved_columns, achieved_shape = layout[("achieved_goal",)]
+    desired_columns, desired_shape = layout[("desired_goal",)]
+    if achieved_shape != desired_shape:
+        return None
+    return achieved_columns, desired_columns
 
 
 def relabel(
-    paths: SequenceBatch, length: int, goal: Goal, columns: tuple[slice, slice], rng: np.random.Generator
+    sequences: SequenceBatch, length: int, goal: Goal, columns: tuple[slice, slice], rng: np.random.Generator
 ) -> SequenceBatch:
-    """The first `length` steps of each path, with the goal that one of its steps achieved."""
-    vectors, steps = paths.states[VECTOR], paths.valid.sum(0)
-    achieved = vectors[1:, :, -1, columns[0]]
-    moments = (steps * upload(rng.random(len(steps)), steps.device)).long()
-    goals = achieved.take_along_dim(moments[None, :, None], dim=0)
+    """Return the first `length` steps of each sequence, relabelled with the goal that a random step of it achieved."""
+    achieved_columns, desired_columns = columns
+    vectors = sequences.states[VECTOR]
+    step_counts = sequences.valid.sum(0)
+    achieved = vectors[1:, :, -1, achieved_columns]
+    goal_steps = (step_counts * upload(rng.random(len(step_counts)), step_counts.device)).long()
+    goals = achieved.take_along_dim(goal_steps[None, :, None], dim=0)
     vectors = vectors[: length + 1].clone()
-    vectors[..., columns[1]] = goals[:, :, None]
-    reached, valid = (achieved[:length] - goals).norm(dim=-1) <= goal.radius, paths.valid[:length]
-    terminated = paths.terminated * (steps <= length)
+    vectors[..., desired_columns] = goals[:, :, None]
+    reached = (achieved[:length] - goals).norm(dim=-1) <= goal.radius
+    valid = sequences.valid[:length]
+    terminated = sequences.terminated * (step_counts <= length)
     if goal.ends:
+        # Keep the steps up to and including the first that reaches the goal.
         valid = valid * (reached.cumsum(0) == reached)
         terminated = terminated.maximum(reached.any(0, keepdim=True))
     rewards = torch.where(reached, goal.reward, goal.otherwise) * valid
     return SequenceBatch(
-        {VECTOR: vectors}, paths.actions[:length], rewards, valid, terminated, paths.log_probs[:length]
+        {VECTOR: vectors}, sequences.actions[:length], rewards, valid, terminated, sequences.log_probs[:length]
     )

@@ -13,7 +13,7 @@ from mentee.core.system.devices import finish_work
 from mentee.learner.algorithm import Algorithm, Stats
 from mentee.learner.pretraining import Pretraining, policy_held
 
-POLICY = "policy."  # begins the names of the policy's arrays within the learner's state
+POLICY = "policy."  # the prefix of the policy's arrays within the learner's state
 
 
 class Learner:
@@ -24,17 +24,17 @@ class Learner:
         self.measures: dict[str, float] = {"updates": algorithm.updates}  # the newest value of each
         self._steps = 0
         self._mid_update = False
-        # Such as an attention mask in the user's encoder.
+        # Buffers that start out infinite, such as an attention mask in a user's encoder, are no sign of divergence.
         self._infinite_by_design = {
             buffer.data_ptr() for buffer in algorithm.buffers() if buffer.is_floating_point() and buffer.isinf().any()
         }
 
     def weights(self) -> Weights:
-        """A copy of the policy, for the actors."""
+        """Return a copy of the policy's weights, for the actors."""
         return Weights(self.algorithm.version, self._finite_copy(self.algorithm.policy))
 
     def update(self, batch: SampleResult, steps: int) -> bool:
-        """Learn from a batch, with which the run has taken `steps` steps. False if no update was due yet."""
+        """Learn from a batch, and return whether an update was due. `steps` is the run's total, with this batch."""
         algorithm = self.algorithm
         self._steps = steps
         self._mid_update = True
@@ -58,13 +58,13 @@ class Learner:
         self._record(self._pretraining.update(updates_done))
 
     def state(self) -> Arrays:
-        """All that a checkpoint keeps of the learner."""
+        """Return everything that a checkpoint keeps of the learner."""
         if self._mid_update:
             raise MenteeError("An update was cut short, and its state was not saved. The last checkpoint stands.")
         return self._finite_copy(self.algorithm)
 
     def load_state(self, state: Arrays) -> None:
-        """Go on from what `state` returned."""
+        """Restore what `state` returned."""
         tensors = {name: torch.from_numpy(array.copy()) for name, array in state.items() if not _is_optional(name)}
         for name, fresh in self.algorithm.state_dict().items():
             if _is_optional(name):
@@ -86,7 +86,7 @@ class Learner:
         self.measures |= {name: float(value) for name, value in stats.items()}
 
     def _finite_copy(self, module: nn.Module) -> Arrays:
-        """The module's state as arrays. Weights that have diverged raise an error, so none are ever sent or saved."""
+        """Copy the module's state into arrays. Diverged weights raise an error, so none are ever sent or saved."""
         state = module.state_dict()
         sums = {
             name: tensor.sum().double().to(self.algorithm.device)
@@ -103,5 +103,8 @@ class Learner:
 
 
 def _is_optional(name: str) -> bool:
-    """A run may gain or lose its demonstrations when it resumes, and 0.2.0 stored no largest reward."""
+    """Whether this array may be in only one of the checkpoint and the algorithm.
+
+    A run may gain or lose its demonstrations when it resumes, and 0.2.0 stored no largest reward.
+    """
     return name.startswith(("release.", "reward_normaliser.largest"))

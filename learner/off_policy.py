@@ -1,4 +1,4 @@
-"""What algorithms that learn from the replay share: their pace, and expert rows in every batch."""
+"""The base class of algorithms that learn from a replay buffer, with demonstrations mixed into each batch."""
 
 import math
 from collections.abc import Callable
@@ -10,74 +10,111 @@ from mentee.core.settings import AlgorithmSettings, Config, Count, Positive, Who
 from mentee.core.spaces import Spaces
 from mentee.learner.algorithm import Algorithm, Context, Stats
 
-# A draw costs mostly calls and uploads, whatever its size.
+# Several batches are sampled at once, since the cost is mostly in calls and uploads, whatever the size.
 _BATCHES_PER_DRAW = 16
 
 
 class OffPolicySettings(AlgorithmSettings):
+    """The base of an off-policy algorithm's settings."""
+
     batch: Count = 256
-    """Transitions or paths in an update."""
+    """The batch size: transitions, or sequences of steps, in each update."""
     updates_per_step: Positive = 1
-    """Updates for each environment step, at any actor count."""
+    """The update-to-data ratio: gradient updates for each environment step, whatever the number of actors."""
     warm_up: Whole = 1000
-    """Steps before the first update, taken by the untrained policy."""
+    """Environment steps before learning starts, which the untrained policy takes."""
 
 
 SettingsT = TypeVar("SettingsT", bound=OffPolicySettings)
 
 
 class OffPolicy(Algorithm[SettingsT]):
+    """The base class of off-policy algorithms. A subclass writes `update`, and `learn` calls it as often as is due.
+
+    Actors write to the replay buffer, which is `replay` here. The subclass's `Settings` must derive from
+    `OffPolicySettings`.
+    """
+
     off_policy = True
     evaluates_greedily = True
 
     @classmethod
     def objection(cls, config: Config, spaces: Spaces) -> str | None:
-        if config.replay.capacity < (smallest := 2 * config.env.count * config.algo.steps):
+        """Refuse a replay buffer too small for two batches of rollouts, and all that `Algorithm.objection` refuses."""
+        smallest = 2 * config.env.count * config.algo.steps
+        if config.replay.capacity < smallest:
             return f"replay.capacity must hold two batches of env.count × algo.steps, which is {smallest:,}"
         return super().objection(config, spaces)
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._drawn: list[SequenceBatch] = []
-        self._updates_left = 1  # before the replay next changes
+        self._prefetched: list[SequenceBatch] = []
+        self._updates_left = 1  # before the replay buffer next changes
 
     @property
     def replay(self) -> Replay:
+        """The replay buffer of the agent's own experience. It returns unnormalised states and raw rewards."""
         assert self.context.replay
         return self.context.replay
 
     def learn(self, rollouts: list[Rollout], steps: int) -> Stats:
+        """Call `update` as often as `algo.updates_per_step` and `algo.warm_up` ask for the newest batch of steps.
+
+        Override it for work that is needed once for each batch of experience, and call `super().learn`.
+
+        Args:
+            rollouts: The newest experience. It is already in the replay buffer, and so is not used here.
+            steps: The environment steps that the run has taken, the newest batch included.
+
+        Returns:
+            The latest value of each metric, or an empty dictionary if no update was due.
+        """
         # Counting from the steps before and after keeps a fractional ratio exact, whatever the batches' sizes.
-        before = steps - self.context.env_count * self.settings.steps
+        steps_before = steps - self.context.env_count * self.settings.steps
+        due = self._updates_due(steps) - self._updates_due(steps_before)
         stats: Stats = {}
-        for updates_left in range(self._updates_due(steps) - self._updates_due(before), 0, -1):
+        for updates_left in range(due, 0, -1):
             self._updates_left = updates_left
             stats |= self.update()
             self.updates += 1
         return stats
 
     def update(self) -> Stats:
+        """Sample a batch, take one gradient step, and return its metrics. A subclass must write this.
+
+        `mixed_batch` gives a batch that includes demonstrations. `learn` counts `updates`, so do not count them here.
+        """
         raise NotImplementedError
 
     @property
     def expert_rows(self) -> int:
-        """How many of a batch's `algo.batch` rows should now come from the demonstrations."""
+        """How many of a batch's `algo.batch` rows should now come from the demonstrations: `expert.share` × `pull`."""
         if not self.context.expert or not self._demos_have_rewards:
             return 0
         return int(self.settings.batch * self.expert_settings.share * self.pull)
 
     def mixed_batch(self, length: int, draw: Callable[[int], list[SequenceBatch]]) -> SequenceBatch:
-        """`draw` gives so many paths of the agent's own; the expert's share fills the rest."""
-        if not self._drawn:
-            expert, count = self.context.expert, self.settings.batch
-            batches = 1 if self.spaces.images else min(self._updates_left, _BATCHES_PER_DRAW)
-            from_expert = self.expert_rows
-            parts = draw(batches * (count - from_expert))
-            if expert and from_expert:
-                parts.append(expert.windows(batches * from_expert, length))
-            paths = join_sequences(parts)
-            self._drawn = [_dealt(paths, hand, batches) for hand in range(batches)]
-        return self._drawn.pop()
+        """Sample `algo.batch` sequences: `expert_rows` from the demonstrations, and the rest from the agent's own.
+
+        One large draw may serve several updates, so call this once in each `update`, always in the same way.
+
+        Args:
+            length: L, the most steps in a sequence. It is 1 for single transitions, and n for n-step returns.
+            draw: A function that samples a given number of the agent's sequences of that length, in one or more parts.
+                The simplest is `lambda count: [self.replay.windows(count, length)]`.
+
+        Returns:
+            A time-major batch, with unnormalised states of [L + 1, B, ...] and raw rewards of [L, B].
+        """
+        if not self._prefetched:
+            batch_count = 1 if self.spaces.images else min(self._updates_left, _BATCHES_PER_DRAW)
+            expert_rows = self.expert_rows
+            parts = draw(batch_count * (self.settings.batch - expert_rows))
+            if self.context.expert and expert_rows:
+                parts.append(self.context.expert.windows(batch_count * expert_rows, length))
+            sequences = join_sequences(parts)
+            self._prefetched = [_every_nth(sequences, first, batch_count) for first in range(batch_count)]
+        return self._prefetched.pop()
 
     @property
     def _demos_have_rewards(self) -> bool:
@@ -87,6 +124,6 @@ class OffPolicy(Algorithm[SettingsT]):
         return int(max(0, steps - self.settings.warm_up) * self.settings.updates_per_step)
 
 
-def _dealt(paths: SequenceBatch, hand: int, hands: int) -> SequenceBatch:
-    """Dealt like cards, each batch has its share of each source."""
-    return map_tensors(lambda tensor: tensor[:, hand::hands], paths)
+def _every_nth(sequences: SequenceBatch, first: int, stride: int) -> SequenceBatch:
+    """Take one batch out of a large draw. Striding, unlike a contiguous slice, keeps each source's share."""
+    return map_tensors(lambda tensor: tensor[:, first::stride], sequences)

@@ -1,6 +1,7 @@
-"""Optimisers whose whole state is module buffers, updated in place: it is saved and graphed like any weight.
+"""Optimisers that keep their whole state in module buffers, so that checkpoints and CUDA graphs include it.
 
-PyTorch's optimiser classes also import its compiler, which adds a second or more to every start.
+Use them in place of `torch.optim`'s classes, which also import PyTorch's compiler and so add a second or more to every
+start.
 """
 
 from collections.abc import Iterable
@@ -11,40 +12,70 @@ from torch.optim.adam import adam
 
 
 def trainable(parameters: Iterable[Tensor]) -> list[Tensor]:
-    """A user's encoder may have frozen parts."""
+    """Return the parameters that require gradients. A user's encoder may have frozen ones."""
     return [parameter for parameter in parameters if parameter.requires_grad]
 
 
 class Optimiser(nn.Module):
+    """The base class of optimisers. Pass one to `minimise` to take a step.
+
+    Make it an attribute of the algorithm, so that it is saved and follows the learning rate's schedule. A subclass
+    writes `step`, keeps its state in buffers, and changes them only in place.
+
+    Args:
+        parameters: What to optimise, already on its device. Frozen parameters are left out.
+        rate: The initial learning rate.
+        max_norm: The limit on the norm of all the gradients together, or None for no gradient clipping.
+
+    Attributes:
+        weights: The parameters that it optimises.
+        rate: The current learning rate, as a scalar tensor.
+    """
+
     rate: Tensor
 
     def __init__(self, parameters: Iterable[Tensor], rate: float, max_norm: float | None) -> None:
         super().__init__()
         self.weights = trainable(parameters)
-        self._full_rate, self._max_norm = rate, max_norm
+        self._initial_rate = rate
+        self._max_norm = max_norm
         self.register_buffer("rate", torch.tensor(rate, device=self.weights[0].device), persistent=False)
 
     def scale_rate(self, factor: float) -> None:
-        self.rate.fill_(self._full_rate * factor)
+        """Set the learning rate to `factor` times the initial one."""
+        self.rate.fill_(self._initial_rate * factor)
 
     def step(self, gradients: list[Tensor]) -> None:
+        """Update `weights` in place, given one gradient for each. It may overwrite the gradients.
+
+        `minimise` calls it with autograd off. Gradient clipping is this method's job.
+        """
         raise NotImplementedError
 
-    def _keep(self, name: str, tensors: Iterable[Tensor]) -> list[Tensor]:
-        kept = list(tensors)
-        for index, tensor in enumerate(kept):
+    def _register_state(self, name: str, tensors: Iterable[Tensor]) -> list[Tensor]:
+        """Register the tensors as the buffers `name_0`, `name_1` and so on, and return them."""
+        buffers = list(tensors)
+        for index, tensor in enumerate(buffers):
             self.register_buffer(f"{name}_{index}", tensor)
-        return kept
+        return buffers
 
-    def _norm_excess(self, gradients: list[Tensor]) -> Tensor | None:
-        """What to divide the gradients by to bring their norm within the limit."""
+    def _clip_divisor(self, gradients: list[Tensor]) -> Tensor | None:
+        """Return what to divide the gradients by to bring their norm within the limit, or None without a limit."""
         if self._max_norm is None:
             return None
-        return (torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients))) / self._max_norm).clamp(min=1)
+        norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+        return (norm / self._max_norm).clamp(min=1)
 
 
 def minimise(loss: Tensor, *optimisers: Optimiser) -> None:
-    """One step of each optimiser. No gradient is computed for weights that are not theirs."""
+    """Backpropagate a loss, take one step of each optimiser, and clear the gradients.
+
+    Gradients are computed only for these optimisers' weights, so other networks in the loss need no freezing.
+
+    Args:
+        loss: A scalar.
+        *optimisers: The optimisers to step.
+    """
     weights = [weight for optimiser in optimisers for weight in optimiser.weights]
     torch.autograd.backward(loss, inputs=weights)
     with torch.no_grad():
@@ -55,16 +86,26 @@ def minimise(loss: Tensor, *optimisers: Optimiser) -> None:
 
 
 class Adam(Optimiser):
+    """Adam, with β₁ = 0.9 and β₂ = 0.999, on PyTorch's fused kernel.
+
+    Args:
+        parameters: What to optimise, already on its device.
+        rate: The initial learning rate.
+        max_norm: The limit on the gradients' norm, or None for no gradient clipping.
+        epsilon: The constant added to the denominator.
+    """
+
     def __init__(
         self, parameters: Iterable[Tensor], rate: float, max_norm: float | None = None, epsilon: float = 1e-8
     ) -> None:
         super().__init__(parameters, rate, max_norm)
         self._epsilon = epsilon
-        self._means = self._keep("mean", map(torch.zeros_like, self.weights))
-        self._squares = self._keep("square", map(torch.zeros_like, self.weights))
-        self._counts = self._keep("count", (torch.zeros_like(self.rate) for _ in self.weights))
+        self._means = self._register_state("mean", map(torch.zeros_like, self.weights))
+        self._squares = self._register_state("square", map(torch.zeros_like, self.weights))
+        self._counts = self._register_state("count", (torch.zeros_like(self.rate) for _ in self.weights))
 
     def step(self, gradients: list[Tensor]) -> None:
+        """Clip the gradients, and take one Adam step."""
         adam(
             self.weights,
             gradients,
@@ -74,7 +115,7 @@ class Adam(Optimiser):
             self._counts,
             fused=True,
             capturable=self.rate.is_cuda,
-            grad_scale=self._norm_excess(gradients),
+            grad_scale=self._clip_divisor(gradients),
             lr=self.rate,
             beta1=0.9,
             beta2=0.999,
@@ -86,13 +127,23 @@ class Adam(Optimiser):
 
 
 class RMSProp(Optimiser):
+    """RMSProp, with a decay of 0.99 and with 1e-5 added to the denominator.
+
+    Args:
+        parameters: What to optimise, already on its device.
+        rate: The initial learning rate.
+        max_norm: The limit on the gradients' norm, or None for no gradient clipping.
+    """
+
     def __init__(self, parameters: Iterable[Tensor], rate: float, max_norm: float | None = None) -> None:
         super().__init__(parameters, rate, max_norm)
-        self._squares = self._keep("square", map(torch.zeros_like, self.weights))
+        self._squares = self._register_state("square", map(torch.zeros_like, self.weights))
 
     def step(self, gradients: list[Tensor]) -> None:
-        if (excess := self._norm_excess(gradients)) is not None:
-            torch._foreach_div_(gradients, excess)
+        """Clip the gradients, and take one RMSProp step."""
+        divisor = self._clip_divisor(gradients)
+        if divisor is not None:
+            torch._foreach_div_(gradients, divisor)
         torch._foreach_mul_(self._squares, 0.99)
         torch._foreach_addcmul_(self._squares, gradients, gradients, value=0.01)
         denominators = torch._foreach_sqrt(self._squares)
@@ -102,6 +153,12 @@ class RMSProp(Optimiser):
 
 
 @torch.no_grad()
-def polyak_update(lagging: Iterable[Tensor], leading: Iterable[Tensor], rate: float) -> None:
-    """Move each lagging weight this share of the way to its leading one."""
-    torch._foreach_lerp_(list(lagging), list(leading), rate)
+def polyak_update(target: Iterable[Tensor], online: Iterable[Tensor], rate: float) -> None:
+    """Update a target network in place by Polyak averaging: target ← (1 − τ) × target + τ × online.
+
+    Args:
+        target: The target network's parameters.
+        online: The online network's parameters, in the same order.
+        rate: τ. With 1, the online network is copied.
+    """
+    torch._foreach_lerp_(list(target), list(online), rate)

@@ -1,4 +1,4 @@
-"""Turns raw rewards into those that are learnt from."""
+"""The reward normaliser, which turns raw rewards into those that are learnt from."""
 
 import numpy as np
 import torch
@@ -13,36 +13,42 @@ _LARGEST_NORMALISED = 10
 
 
 class RewardNormaliser(nn.Module):
-    """Normalising multiplies all rewards by one number, the agent's and the expert's alike.
+    """Applies `algo.rewards`: leaves rewards raw, takes their sign, or normalises them.
 
-    That number is kept low enough for the largest reward seen. Clipping such a reward would change the task.
+    Normalising divides all rewards, the agent's and the expert's alike, by the running standard deviation of the
+    discounted return. The scale is capped so that the largest reward seen stays moderate, since clipping that reward
+    would change the task.
     """
 
     largest: Tensor
 
     def __init__(self, settings: AlgorithmSettings) -> None:
         super().__init__()
-        self._mode, self._gamma = settings.rewards, settings.gamma
+        self._mode = settings.rewards
+        self._gamma = settings.gamma
         self.moments = RunningMoments()
         self.register_buffer("largest", torch.zeros(()))
         self._running_returns: dict[int, float] = {}
 
     @property
     def scale(self) -> Tensor:
-        """What sums of rewards are multiplied by: 1 unless they are normalised."""
+        """The factor on rewards and returns. It is 1 unless rewards are normalised."""
         return self.moments.scale.minimum(_LARGEST_NORMALISED / self.largest)
 
     def allow_for(self, rollout: Rollout) -> None:
-        """Note its largest reward. Demonstrations without rewards have NaN."""
+        """Record the rollout's largest reward, which caps the scale. NaN, in demos without rewards, is ignored."""
         if self._mode == "normalised":
-            self.largest.clamp_(min=float(np.fmax.reduce(np.abs(rollout.rewards), axis=None, initial=0)))
+            largest = np.fmax.reduce(np.abs(rollout.rewards), axis=None, initial=0)
+            self.largest.clamp_(min=float(largest))
 
     def observe(self, rollout: Rollout) -> None:
+        """Add a rollout to the statistics. Each slot's running return carries over from its previous rollout."""
         if self._mode != "normalised":
             return
         self.allow_for(rollout)
         slots = rollout.slots.tolist()
-        carried = np.array([self._running_returns.get(slot, 0.0) for slot in slots]) * (rollout.elapsed > 0)
+        mid_episode = rollout.elapsed > 0
+        carried = np.array([self._running_returns.get(slot, 0.0) for slot in slots]) * mid_episode
         returns = np.empty(rollout.rewards.shape)
         for t, ongoing in enumerate(~rollout.ended):
             returns[t] = self._gamma * carried + rollout.rewards[t]

@@ -35,7 +35,7 @@ ALGORITHMS: dict[str, type[Algorithm[Any]]] = {
 
 
 def find_algorithm(name: str) -> type[Algorithm[Any]]:
-    """The class that `algo.name` stands for: one of `ALGORITHMS`, or the user's `module:Class`."""
+    """Return the class that `algo.name` stands for: one of `ALGORITHMS`, or the user's `module:Class`."""
     if name in ALGORITHMS:
         return ALGORITHMS[name]
     if not user_code.is_code(name):

@@ -16,26 +16,30 @@ from mentee.learner.optimisers import Optimiser, RMSProp, minimise
 
 
 class ActorCriticSettings(AdvantageSettings):
+    """The settings that A2C, IMPALA and ACKTR share."""
+
     value_weight: Adjustable[Weight] = 0.5
-    """The weight of the value's squared error."""
+    """The value loss coefficient: the weight of the value's squared error."""
     entropy_weight: Adjustable[Weight] = 0.01
-    """The weight of the entropy bonus."""
+    """The entropy coefficient: the weight of the entropy bonus."""
     standardise: bool = False
-    """Give each batch's advantages mean 0 and deviation 1."""
+    """Normalise each batch's advantages to mean 0 and standard deviation 1."""
     time_baseline: bool = False
-    """Take from advantages what the time within an episode predicts of them, which observations may not show."""
+    """Subtract from advantages a baseline for the time within the episode, which observations may not show."""
 
 
 class A2CSettings(ActorCriticSettings):
+    """The settings of A2C and IMPALA."""
+
     max_norm: Positive = 0.5
-    """The limit on the gradient's norm."""
+    """Gradient clipping: the limit on the gradient's norm."""
 
 
 SettingsT = TypeVar("SettingsT", bound=ActorCriticSettings)
 
 
 class ActorCritic(Algorithm[SettingsT]):
-    """The loss of A2C, IMPALA and ACKTR, which differ in their optimisers."""
+    """The base class of A2C, IMPALA and ACKTR, which share a loss and differ in their optimisers."""
 
     remembers = True
 
@@ -45,6 +49,7 @@ class ActorCritic(Algorithm[SettingsT]):
         self._graphed_update = self.graphed(self.update)
 
     def make_optimiser(self) -> Optimiser:
+        """Build the optimiser of `weights`. A subclass must write this."""
         raise NotImplementedError
 
     def learn(self, rollouts: list[Rollout], steps: int) -> Stats:
@@ -52,6 +57,7 @@ class ActorCritic(Algorithm[SettingsT]):
         return self._graphed_update(*self.arguments(FreshBatch(rollouts, self)))
 
     def arguments(self, batch: FreshBatch) -> tuple[Any, ...]:
+        """Prepare the arguments of `update`. This work uses NumPy, so it must stay outside the CUDA graph."""
         lagging = np.broadcast_to(batch.rollout.versions != self.version, batch.rollout.rewards.shape)
         stale = upload(lagging.astype(np.float32).reshape(-1), self.device)
         groups = batch.alike_in_time() if self.settings.time_baseline else ()
@@ -67,6 +73,7 @@ class ActorCritic(Algorithm[SettingsT]):
         groups: tuple[Tensor, ...],
         examples: ExpertBatch | None,
     ) -> Stats:
+        """Take one gradient step. `stale` is 1 for steps taken by older weights. `groups` is for time baselines."""
         settings = self.settings
         distribution, values = self.evaluate(states)
         log_probs = distribution.log_prob(actions)
@@ -75,8 +82,11 @@ class ActorCritic(Algorithm[SettingsT]):
         targets, advantages = outcomes.targets_and_advantages(values.detach(), ratios, settings.trace)
         for grouping in groups:
             advantages = less_group_baseline(advantages, grouping)
-        policy_term = policy_gradient_loss(log_probs, standardise(advantages) if settings.standardise else advantages)
-        value_term, entropy = value_loss(values, targets), distribution.entropy().mean()
+        if settings.standardise:
+            advantages = standardise(advantages)
+        policy_term = policy_gradient_loss(log_probs, advantages)
+        value_term = value_loss(values, targets)
+        entropy = distribution.entropy().mean()
         stats = {"policy_loss": policy_term.detach(), "value_loss": value_term.detach(), "entropy": entropy.detach()}
         loss = policy_term + settings.value_weight * value_term - settings.entropy_weight * entropy
         minimise(self.with_expert_term(loss, examples, stats), self.optimiser)
@@ -84,6 +94,8 @@ class ActorCritic(Algorithm[SettingsT]):
 
 
 class A2C(ActorCritic[A2CSettings]):
+    """Advantage actor-critic, optimised by RMSProp."""
+
     Settings = A2CSettings
     defaults = {
         None: {"env.count": 16, "algo.steps": 5, "algo.trace": 1.0, "algo.rate": 7e-4, "algo.rewards": "normalised"},

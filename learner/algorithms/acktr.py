@@ -1,4 +1,4 @@
-"""ACKTR (Wu et al.): actor-critic, stepped by K-FAC. With demonstrations it is the expert-augmented ACKTR."""
+"""ACKTR (Wu et al.): actor-critic, optimised by K-FAC. With demonstrations it is the expert-augmented ACKTR."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -21,27 +21,31 @@ from mentee.learner.optimisers import trainable
 
 
 class ACKTRSettings(ActorCriticSettings):
+    """The settings of ACKTR."""
+
     damping: Adjustable[Positive] = 0.01
-    """Added to the Fisher's eigenvalues."""
+    """K-FAC's Tikhonov damping, which is added to the eigenvalues of the Fisher matrix."""
     kl_clip: Adjustable[Positive] = 0.001
-    """Twice the KL divergence that one step may cause, before momentum."""
+    """The size of the trust region: twice the KL divergence that one step may cause, before momentum."""
     momentum: Annotated[Fraction, Field(lt=1)] = 0.9
-    """The share of the last step that the next one keeps."""
+    """The momentum coefficient: the share of the last step that the next one keeps."""
     cold_updates: Count = 20
-    """Updates by plain SGD while the first factors gather."""
+    """The cold start: updates by plain SGD, while K-FAC's factors are first estimated."""
     cold_rate: Positive | None = None
-    """The rate of those updates. `null` takes `rate`."""
+    """The learning rate of the cold start. `null` uses `algo.rate`."""
     refresh: Count = 10
-    """Updates between eigendecompositions. Each is computed beside training, and takes effect at the next."""
+    """Updates between eigendecompositions of the factors. Each runs in the background, and is used from the next on."""
     factor_decay: Fraction = 0.99
-    """The share of the Fisher's running estimate that each update keeps."""
+    """The decay of the Fisher's moving average: the share of the estimate that each update keeps."""
     factor_samples: Count | None = None
-    """On-policy states from which each update estimates the Fisher; by default all."""
+    """How many of the batch's states each update estimates the Fisher from. `null` uses all."""
     max_kl: Positive | None = None
-    """A step that in fact moves the policy by more than this mean KL divergence is shortened to it."""
+    """A limit on the measured mean KL divergence of a step. A step that exceeds it is scaled back."""
 
 
 class ACKTR(ActorCritic[ACKTRSettings]):
+    """Actor-critic with a Kronecker-factored trust region: A2C's loss, optimised by K-FAC."""
+
     Settings = ACKTRSettings
     defaults = {
         None: {
@@ -51,7 +55,7 @@ class ACKTR(ActorCritic[ACKTRSettings]):
             "algo.cold_updates": 10,
             "algo.cold_rate": 0.01,
             "algo.rewards": "normalised",
-            # A run of a few hundred updates leaves its old curvature behind sooner than the paper's settings forget it.
+            # In a run of a few hundred updates, the curvature changes faster than the paper's settings can track.
             "algo.refresh": 2,
             "algo.factor_decay": 0.9,
             "algo.momentum": 0.5,
@@ -74,7 +78,7 @@ class ACKTR(ActorCritic[ACKTRSettings]):
             "algo.standardise": False,
         },
     }
-    # The cold updates fall within `expert.hold`, so that the values have natural steps before the policy moves.
+    # The cold start ends within `expert.hold`, so that the critic gets natural-gradient steps before the policy moves.
     with_demos = {
         None: {"expert.weight": 0.1, "algo.cold_updates": 2},
         "continuous": {"algo.steps": 64, "algo.kl_clip": 0.002},
@@ -103,7 +107,8 @@ class ACKTR(ActorCritic[ACKTRSettings]):
 
     def adjust(self, section: str, name: str, value: float) -> None:
         super().adjust(section, name, value)
-        self.optimiser.damping, self.optimiser.kl_clip = self.settings.damping, self.settings.kl_clip
+        self.optimiser.damping = self.settings.damping
+        self.optimiser.kl_clip = self.settings.kl_clip
 
     def learn(self, rollouts: list[Rollout], steps: int) -> Stats:
         batch = FreshBatch(rollouts, self)
@@ -118,10 +123,15 @@ class ACKTR(ActorCritic[ACKTRSettings]):
         self.optimiser.close()
 
     def sampled_log_likelihood(self, states: Inputs, action_noise: Tensor, value_noise: Tensor) -> Tensor:
-        """Of actions and values drawn from the model itself, whose gradients' covariance is the Fisher."""
+        """Return the summed log-likelihood of actions and values that are sampled from the model itself.
+
+        The covariance of its gradients is the Fisher.
+        """
         distribution, values = self.evaluate(states)
         actions = distribution.sample(action_noise)[0].detach()
-        return (distribution.log_prob(actions) - (values - (values + value_noise).detach()).square()).sum()
+        log_probs = distribution.log_prob(actions)
+        sampled_values = (values + value_noise).detach()
+        return (log_probs - (values - sampled_values).square()).sum()
 
     def _natural_update(self, states: Inputs, action_noise: Tensor, value_noise: Tensor, arguments: Any) -> Stats:
         self.optimiser.observe(lambda: self.sampled_log_likelihood(states, action_noise, value_noise), len(value_noise))
@@ -130,13 +140,18 @@ class ACKTR(ActorCritic[ACKTRSettings]):
 
     @contextmanager
     def _within_max_kl(self, states: Inputs) -> Iterator[None]:
-        """The narrower a Gaussian grows, the further K-FAC's estimate of a step can fall short of the truth."""
+        """Scale back the step that is taken inside this block, if it moves the policy by more than `algo.max_kl`.
+
+        The narrower a Gaussian policy grows, the more K-FAC can underestimate a step's KL divergence.
+        """
         weights = trainable(self.policy.parameters())
         with torch.no_grad():
-            earlier, before = [weight.clone() for weight in weights], self.policy(states)[0]
+            old_weights = [weight.clone() for weight in weights]
+            old_distribution = self.policy(states)[0]
         yield
         with torch.no_grad():
-            excess = before.kl(self.policy(states)[0]).mean() / self.settings.max_kl
-            undone = 1 - excess.clamp(min=1).rsqrt()
-            for weight, start in zip(weights, earlier, strict=True):
-                weight.lerp_(start, undone)
+            excess = old_distribution.kl(self.policy(states)[0]).mean() / self.settings.max_kl
+            # The divergence grows with the square of the step's length.
+            share_undone = 1 - excess.clamp(min=1).rsqrt()
+            for weight, old_weight in zip(weights, old_weights, strict=True):
+                weight.lerp_(old_weight, share_undone)

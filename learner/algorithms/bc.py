@@ -11,11 +11,15 @@ from mentee.learner.optimisers import Adam, minimise
 
 
 class BCSettings(AlgorithmSettings):
+    """The settings of behavioural cloning."""
+
     updates: Count = 8
-    """Updates, each on `expert.batch` steps, for each batch that the actors play."""
+    """Gradient updates for each batch that the actors collect. Each is on `expert.batch` demonstration steps."""
 
 
 class BC(Algorithm[BCSettings]):
+    """Behavioural cloning: supervised learning of the expert's actions, without rewards."""
+
     Settings = BCSettings
     defaults = {None: {"algo.rate": 1e-3}, "pixels": {"algo.rate": 5e-4, "algo.updates": 2}}
     with_demos = {None: {"expert.hold": 0}, "discrete": {"expert.smoothing": 0}}

@@ -5,6 +5,8 @@ from mentee.learner.optimisers import Adam, Optimiser
 
 
 class IMPALA(ActorCritic[A2CSettings]):
+    """A2C's loss, optimised by Adam, with actors that are asynchronous by default."""
+
     Settings = A2CSettings
     defaults = {
         None: {

@@ -15,39 +15,44 @@ from mentee.learner.losses import path_consistency_loss, window_bootstraps, wind
 from mentee.learner.off_policy import OffPolicy, OffPolicySettings
 from mentee.learner.optimisers import Adam, minimise
 
-# A whole episode's entropy weighs this much against its return. With less, a short game's policy settles too early.
-_EPISODE_TEMPERATURE, _LEAST_TEMPERATURE = 0.1, 0.002
+# The weight of a whole episode's entropy against its return. With less, the policy converges too early on short tasks.
+_EPISODE_TEMPERATURE = 0.1
+_MIN_TEMPERATURE = 0.002
 
 
 class PathSettings(OffPolicySettings):
+    """The settings that PCL and Trust-PCL share."""
+
     temperature: Adjustable[Weight | None] = None
-    """α, the weight of entropy in the objective. `null` is 0.1 over the recent episodes' length, or 0.002 if more."""
+    """α, the entropy coefficient. `null` uses 0.1 divided by the recent episodes' mean length, and at least 0.002."""
     window: Count = 10
-    """d, the steps over which consistency is asked."""
+    """d, the rollout length: the steps over which path consistency is enforced."""
     length: Count = 20
-    """Steps in a path. PCL replays episodes whole if they are no longer."""
+    """The most steps in a replayed sequence. PCL replays an episode whole if it is no longer than this."""
     value_ratio: Positive = 1
-    """c, the value's learning rate over the policy's."""
+    """c, the critic weight: the value's learning rate divided by the policy's."""
     clip: Adjustable[Positive] = 1e9
-    """The limit on a window's inconsistency."""
+    """The limit on the size of a window's consistency error, as in a Huber loss."""
     max_norm: Positive = 10
-    """The limit on each network's gradient norm."""
+    """Gradient clipping: the limit on each network's gradient norm."""
     epsilon: Positive = 1e-8
-    """Adam's denominator constant."""
+    """Adam's ε, the constant added to its denominator."""
 
 
 class PCLSettings(PathSettings):
+    """The settings of PCL."""
+
     variant: Literal["separate", "unified"] = "separate"
-    """`unified` has one network, Q = V + α log π, from which both value and policy follow."""
+    """Whether policy and value have `separate` networks, or both follow from one `unified` Q = V + α log π."""
     greed: Adjustable[Weight] = 0.5
-    """An episode is replayed with weight exp(greed × its return)."""
+    """How much replay favours good episodes: each is sampled with weight exp(greed × its return)."""
 
 
 SettingsT = TypeVar("SettingsT", bound=PathSettings)
 
 
 class PathConsistency(OffPolicy[SettingsT]):
-    """The update of PCL and Trust-PCL, which differ in their paths and in `soft_terms`."""
+    """The base class of PCL and Trust-PCL, which share an update and differ in `draw` and `soft_terms`."""
 
     with_demos = {None: {"expert.weight": 0.1}}
     remembers = True
@@ -59,7 +64,7 @@ class PathConsistency(OffPolicy[SettingsT]):
         self.policy_optimiser = Adam(self.policy.parameters(), settings.rate, settings.max_norm, settings.epsilon)
         self._optimisers = [self.policy_optimiser]
         if self.critic:
-            # Adam undoes any weight on a loss that has a network to itself, so here the ratio goes into the rate.
+            # Adam is invariant to the scale of a separate critic's loss, so the ratio goes into the learning rate.
             value_rate = settings.rate * settings.value_ratio
             self.value_optimiser = Adam(self.critic.parameters(), value_rate, settings.max_norm, settings.epsilon)
             self._optimisers.append(self.value_optimiser)
@@ -73,35 +78,40 @@ class PathConsistency(OffPolicy[SettingsT]):
     def _temperature(self) -> float:
         if self.settings.temperature is not None:
             return self.settings.temperature
-        lengths = self.replay.latest_episodes(100)[1]
-        return max(_LEAST_TEMPERATURE, _EPISODE_TEMPERATURE / float(lengths.mean()) if len(lengths) else 0)
+        _, lengths = self.replay.latest_episodes(100)
+        if not len(lengths):
+            return _MIN_TEMPERATURE
+        return max(_MIN_TEMPERATURE, _EPISODE_TEMPERATURE / float(lengths.mean()))
 
     def draw(self, count: int) -> list[SequenceBatch]:
+        """Sample `count` sequences from the replay buffer, in one or more parts. A subclass must write this."""
         raise NotImplementedError
 
     def soft_terms(self, states: Inputs, actions: Tensor, log_probs: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-        """What each step adds to its reward, [L, B], and the values that windows bootstrap from, [L + 1, B]."""
+        """Return the bonus on each step's reward, [L, B], and the values that windows bootstrap from, [L + 1, B]."""
         return -self.temperature * log_probs, values
 
     def update(self) -> Stats:
         return self._graphed_update(self.mixed_batch(self.settings.length, self.draw), self.draw_examples())
 
-    def update_on(self, paths: SequenceBatch, examples: ExpertBatch | None) -> Stats:
-        settings, valid = self.settings, paths.valid
-        gamma, window = settings.gamma, settings.window
-        states = {name: frames.flatten(0, 1) for name, frames in self.policy.normalise(paths.states).items()}
+    def update_on(self, sequences: SequenceBatch, examples: ExpertBatch | None) -> Stats:
+        """Take one gradient step on a batch of sequences."""
+        settings = self.settings
+        gamma = settings.gamma
+        window = settings.window
+        valid = sequences.valid
+        batch_size = valid.shape[1]
+        states = {name: frames.flatten(0, 1) for name, frames in self.policy.normalise(sequences.states).items()}
         if self.spaces.memory:
             states[FOLLOWS] = torch.cat([torch.zeros_like(valid[:1]), valid]).bool()
-        actions = _padded(paths.actions)
+        actions = _padded(sequences.actions)
         distribution, values = self.evaluate(states)
-        log_probs, values = (
-            distribution.log_prob(actions).view(-1, valid.shape[1])[:-1],
-            values.view(-1, valid.shape[1]),
-        )
+        log_probs = distribution.log_prob(actions).view(-1, batch_size)[:-1]
+        values = values.view(-1, batch_size)
         bonuses, bootstraps = self.soft_terms(states, actions, log_probs.detach(), values)
         loss, inconsistency = path_consistency_loss(
-            value_gaps=window_bootstraps(bootstraps, valid, paths.terminated, gamma, window) - values[:-1],
-            soft_returns=window_sums((self.reward_normaliser(paths.rewards) + bonuses) * valid, gamma, window),
+            value_gaps=window_bootstraps(bootstraps, valid, sequences.terminated, gamma, window) - values[:-1],
+            soft_returns=window_sums((self.reward_normaliser(sequences.rewards) + bonuses) * valid, gamma, window),
             log_prob_sums=window_sums(log_probs * valid, gamma, window),
             valid=valid,
             value_weight=1 if self.critic else settings.value_ratio,
@@ -114,6 +124,8 @@ class PathConsistency(OffPolicy[SettingsT]):
 
 
 class PCL(PathConsistency[PCLSettings]):
+    """Path consistency learning: fits policy and value to the soft Bellman equation over windows of replayed steps."""
+
     Settings = PCLSettings
     defaults = {
         None: {
@@ -128,7 +140,7 @@ class PCL(PathConsistency[PCLSettings]):
         },
         "pixels": {"algo.steps": 32, "algo.batch": 16, "algo.updates_per_step": 1 / 64, "algo.rate": 3e-4},
     }
-    # Until the values fit, all that they get wrong is blamed on the policy. So they learn faster.
+    # Until the values fit, their errors also move the cloned policy. So the critic gets a higher learning rate.
     with_demos = {
         None: PathConsistency.with_demos[None]
         | {"algo.updates_per_step": 1 / 16, "algo.rate": 5e-4, "algo.value_ratio": 4},
@@ -149,13 +161,14 @@ class PCL(PathConsistency[PCLSettings]):
         return super().objection(config, spaces)
 
     def draw(self, count: int) -> list[SequenceBatch]:
-        """Half are the newest experience, and half are replayed by their episodes' returns."""
-        settings, fresh = self.settings, count // 2
+        """Sample half of the sequences from the newest experience, and half by their episodes' returns."""
+        settings = self.settings
+        newest_count = count // 2
         recency = 1 / (self.context.env_count * settings.length)
-        newest = self.replay.windows(fresh, settings.length, recency)
-        return [newest, self.replay.episodes(count - fresh, settings.length, settings.greed)]
+        newest = self.replay.windows(newest_count, settings.length, recency)
+        return [newest, self.replay.episodes(count - newest_count, settings.length, settings.greed)]
 
 
 def _padded(actions: Tensor) -> Tensor:
-    """One action for each state, flat. A path's last state has none, so its first stands in and is later dropped."""
+    """Flatten the actions, with one for each state. A sequence's last state has none, so it gets padding."""
     return torch.cat([actions, actions[:1]]).flatten(0, 1)

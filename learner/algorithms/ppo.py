@@ -15,30 +15,32 @@ from mentee.learner.optimisers import Adam, minimise
 
 
 class PPOSettings(AdvantageSettings):
+    """The settings of PPO."""
+
     variant: Literal["clip", "kl"] = "clip"
-    """What keeps the policy near the last: a clipped ratio, or a KL penalty that adapts."""
+    """What keeps the policy near the one that acted: the clipped surrogate objective, or an adaptive KL penalty."""
     epochs: Count = 4
-    """Passes over each batch."""
+    """Epochs: passes over each batch."""
     minibatch: Count = 256
-    """Steps in an update."""
+    """The minibatch size: steps in each gradient update."""
     clip: Adjustable[Positive] = 0.2
-    """How far the probability ratio may move from 1."""
+    """The clip range ε: how far the probability ratio may move from 1."""
     target_kl: Adjustable[Positive] = 0.01
-    """The divergence for each batch that the `kl` variant steers to."""
+    """The KL divergence for each batch that the `kl` variant adapts its penalty to reach. It stops no epoch early."""
     value_clip: Positive | None = None
-    """How far a value may move in one batch."""
+    """The value function's clip range: how far a value may move in one batch. `null` does not clip."""
     value_weight: Adjustable[Weight] = 0.5
-    """The weight of the value's squared error."""
+    """The value loss coefficient: the weight of the value's squared error."""
     entropy_weight: Adjustable[Weight] = 0.0
-    """The weight of the entropy bonus."""
+    """The entropy coefficient: the weight of the entropy bonus."""
     standardise: bool = True
-    """Give each minibatch's advantages mean 0 and deviation 1."""
+    """Normalise each minibatch's advantages to mean 0 and standard deviation 1."""
     max_norm: Positive = 0.5
-    """The limit on the gradient's norm."""
+    """Gradient clipping: the limit on the gradient's norm."""
 
 
 class Recorded(NamedTuple):
-    """What stays fixed for each step through a batch's epochs."""
+    """The quantities of each step that are computed once, and stay fixed through a batch's epochs."""
 
     actions: Tensor
     log_probs: Tensor
@@ -49,6 +51,8 @@ class Recorded(NamedTuple):
 
 
 class PPO(Algorithm[PPOSettings]):
+    """Proximal policy optimisation: several epochs of minibatch updates on each batch, with GAE."""
+
     Settings = PPOSettings
     defaults = {
         None: {"algo.rewards": "normalised"},
@@ -82,21 +86,24 @@ class PPO(Algorithm[PPOSettings]):
         self._graphed_update = self.graphed(self.update)
 
     def learn(self, rollouts: list[Rollout], steps: int) -> Stats:
-        settings, batch = self.settings, FreshBatch(rollouts, self)
-        before = self._distribution(batch) if settings.variant == "kl" else None
-        recorded = Recorded(batch.actions, batch.log_probs, *batch.estimates(settings.trace), before)
+        settings = self.settings
+        batch = FreshBatch(rollouts, self)
+        old_distribution = self._distribution(batch) if settings.variant == "kl" else None
+        values, targets, advantages = batch.estimates(settings.trace)
+        recorded = Recorded(batch.actions, batch.log_probs, values, targets, advantages, old_distribution)
         for _ in range(settings.epochs):
-            for chosen in batch.shuffled(settings.minibatch):
-                stats = self._graphed_update(batch.states(chosen), _select(recorded, chosen), self.draw_examples())
+            for indices in batch.shuffled(settings.minibatch):
+                stats = self._graphed_update(batch.states(indices), _select(recorded, indices), self.draw_examples())
                 self.updates += 1
-        if before is None:
+        if old_distribution is None:
             return stats
-        kl = before.kl(self._distribution(batch)).mean()
-        # Bounded, or a policy that has stopped moving would halve it to a zero that doubling cannot leave.
+        kl = old_distribution.kl(self._distribution(batch)).mean()
+        # Bound the coefficient, or a policy that has stopped moving would halve it to 0, which doubling cannot undo.
         self.kl_weight.copy_(adapt_kl_weight(self.kl_weight, kl, settings.target_kl).clamp(2**-10, 2**10))
         return stats | {"kl": kl, "kl_weight": self.kl_weight}
 
     def update(self, states: Inputs, recorded: Recorded, examples: ExpertBatch | None) -> Stats:
+        """Take one gradient step on a minibatch."""
         settings = self.settings
         distribution, values = self.evaluate(states)
         ratios = (distribution.log_prob(recorded.actions) - recorded.log_probs).exp()

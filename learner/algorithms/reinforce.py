@@ -1,4 +1,4 @@
-"""REINFORCE (Williams): whole episodes' returns, and no critic. A time limit is therefore an ending to it."""
+"""REINFORCE (Williams): Monte Carlo returns of whole episodes. With no critic, truncation counts as termination."""
 
 from collections import defaultdict
 from typing import Literal, NamedTuple
@@ -18,15 +18,19 @@ from mentee.learner.optimisers import Adam, minimise
 
 
 class ReinforceSettings(AlgorithmSettings):
+    """The settings of REINFORCE."""
+
     episodes: Count = 5
     """Finished episodes to wait for before each update."""
     standardise: Literal["batch", "episode"] = "batch"
-    """Over what the returns are standardised. Within each episode is biased."""
+    """Whether returns are normalised over the whole batch or within each episode. The latter is biased."""
     entropy_weight: Adjustable[Weight] = 0.0
-    """The weight of the entropy bonus."""
+    """The entropy coefficient: the weight of the entropy bonus."""
 
 
 class Steps(NamedTuple):
+    """Consecutive steps of one or more episodes, with time along the first axis."""
+
     states: Inputs
     actions: Tensor
     log_probs: Tensor
@@ -34,6 +38,8 @@ class Steps(NamedTuple):
 
 
 class Reinforce(Algorithm[ReinforceSettings]):
+    """The Monte Carlo policy gradient. It keeps steps until their episodes finish, and then takes one gradient step."""
+
     Settings = ReinforceSettings
     defaults = {None: {"algo.steps": 32, "algo.rate": 3e-3}, "pixels": {"algo.rate": 5e-4}}
     has_values = False
@@ -48,17 +54,22 @@ class Reinforce(Algorithm[ReinforceSettings]):
         self._cut_into_episodes(FreshBatch(rollouts, self))
         if len(self._finished) < self.settings.episodes:
             return {}
-        episodes, self._finished = self._finished, []
+        episodes = self._finished
+        self._finished = []
         self.updates += 1
         return self.update(episodes)
 
     def update(self, episodes: list[Steps]) -> Stats:
-        settings, steps = self.settings, _joined(episodes)
+        settings = self.settings
+        steps = _joined(episodes)
         returns = [self._returns(episode.rewards) for episode in episodes]
-        by_episode = settings.standardise == "episode"
-        advantages = torch.cat(list(map(standardise, returns))) if by_episode else standardise(torch.cat(returns))
+        if settings.standardise == "episode":
+            advantages = torch.cat([standardise(episode_returns) for episode_returns in returns])
+        else:
+            advantages = standardise(torch.cat(returns))
         distribution = self.policy(steps.states)[0]
-        log_probs, entropy = distribution.log_prob(steps.actions), distribution.entropy().mean()
+        log_probs = distribution.log_prob(steps.actions)
+        entropy = distribution.entropy().mean()
         # An episode that spans an update began under an older policy, for which V-trace's clipped ratio corrects.
         ratios = (log_probs - steps.log_probs).exp().clamp(max=1)
         policy_term = policy_gradient_loss(log_probs, ratios * advantages)
@@ -68,23 +79,25 @@ class Reinforce(Algorithm[ReinforceSettings]):
         return stats
 
     def _returns(self, rewards: Tensor) -> Tensor:
-        shaped = self.reward_normaliser(rewards).cpu().numpy()
-        return upload(returns_to_go(shaped, np.zeros(len(shaped), bool), self.settings.gamma), self.device)
+        normalised = self.reward_normaliser(rewards).cpu().numpy()
+        return upload(returns_to_go(normalised, np.zeros(len(normalised), bool), self.settings.gamma), self.device)
 
     def _cut_into_episodes(self, batch: FreshBatch) -> None:
         rollout = batch.rollout
         steps = Steps(batch.states(), batch.actions, batch.log_probs, upload(rollout.rewards, self.device).flatten())
-        numbers = np.arange(batch.size).reshape(rollout.rewards.shape)
+        indices = np.arange(batch.size).reshape(rollout.rewards.shape)
         for column, slot in enumerate(rollout.slots.tolist()):
             if rollout.elapsed[column] == 0:
                 self._unfinished[slot].clear()
-            *endings, remainder = np.split(numbers[:, column], np.flatnonzero(rollout.ended[:, column]) + 1)
-            for ending in endings:
-                self._finished.append(_joined([*self._unfinished.pop(slot, []), self._select(steps, ending)]))
+            boundaries = np.flatnonzero(rollout.ended[:, column]) + 1
+            *final_parts, remainder = np.split(indices[:, column], boundaries)
+            for final_part in final_parts:
+                earlier_parts = self._unfinished.pop(slot, [])
+                self._finished.append(_joined([*earlier_parts, self._select(steps, final_part)]))
             self._unfinished[slot].append(self._select(steps, remainder))
 
-    def _select(self, steps: Steps, numbers: np.ndarray) -> Steps:
-        chosen = upload(numbers, self.device)
+    def _select(self, steps: Steps, indices: np.ndarray) -> Steps:
+        chosen = upload(indices, self.device)
         return map_tensors(lambda column: column.index_select(0, chosen), steps)
 
 

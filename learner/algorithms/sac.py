@@ -21,44 +21,56 @@ from mentee.learner.losses import retrace
 from mentee.learner.off_policy import OffPolicy, OffPolicySettings
 from mentee.learner.optimisers import Adam, minimise, polyak_update
 
+# The default target entropy of discrete actions, as a share of the uniform policy's.
 _ENTROPY_SHARE = 0.3
 
 
 class SACSettings(OffPolicySettings):
+    """The settings of SAC."""
+
     variant: Literal["automatic", "fixed", "original"] = "automatic"
-    """`automatic` tunes the temperature and `fixed` does not. `original` is fixed, and has a value network."""
+    """`automatic` tunes the temperature and `fixed` does not. `original` is `fixed` with a state-value network."""
     temperature: Adjustable[Positive] = 0.2
-    """α. For `automatic` it is the first value, and takes no schedule."""
+    """α, the entropy coefficient. With the `automatic` variant it is only the initial value, and takes no schedule."""
     target_entropy: float | None = None
-    """What `automatic` steers to: by default -1 for each action dimension, or 0.3 × log(allowed actions)."""
+    """The entropy that `automatic` tunes α to. `null` is -1 per action dimension, or 0.3 × log(allowed actions)."""
     entropy_in_target: bool = True
-    """Whether the critics count future entropy as reward. Sparse tasks often do better without."""
+    """Entropy backups: whether the critics' targets include the entropy bonus. Sparse tasks often do better without."""
     target_rate: Adjustable[Fraction] = 0.005
-    """The share of the way that target networks move at each update."""
+    """Polyak τ: the share of the way that the target networks move at each update."""
     horizon: Count = 1
-    """Steps of reward before the critics bootstrap. Retrace corrects for the older policy that played them."""
+    """The n of n-step returns. Retrace corrects for the older policy that took those steps."""
     critics: Count = 2
-    """Members of the ensemble."""
+    """The number of Q-networks in the ensemble."""
     target_critics: Count = 2
-    """Random members whose minimum is the target. If these are not all, the policy follows the ensemble's mean."""
+    """How many random critics the target takes its minimum over. If not all, the policy maximises the mean of all."""
     layer_norm: bool = False
-    """Normalise the critics' hidden layers, which curbs their guesses about actions that no data covers."""
+    """Use layer normalisation in the critics, which limits their extrapolation to actions that no data covers."""
     policy_every: Count = 1
-    """Critic updates for each update of the policy and the temperature."""
+    """The policy delay: critic updates for each update of the policy and the temperature."""
 
 
 class Choices(NamedTuple):
-    """The actions over which an expectation runs: all discrete ones, or one continuous sample. [B, choices]."""
+    """The actions over which an expectation under the policy runs: all discrete ones, or one continuous sample.
+
+    Attributes:
+        actions: The continuous sample, [B, width], or None for discrete actions.
+        log_probs: The log-probability of each choice, [B, choices].
+        probs: The probability of each discrete action, [B, choices], or None for continuous ones.
+    """
 
     actions: Tensor | None
     log_probs: Tensor
-    chances: Tensor | None
+    probs: Tensor | None
 
     def expect(self, terms: Tensor) -> Tensor:
-        return terms.squeeze(-1) if self.chances is None else (self.chances * terms).sum(-1)
+        """Return the expectation, [B], of one term for each choice, [B, choices]."""
+        return terms.squeeze(-1) if self.probs is None else (self.probs * terms).sum(-1)
 
 
 class SAC(OffPolicy[SACSettings]):
+    """Soft actor-critic, for bounded continuous actions or `Discrete` ones."""
+
     Settings = SACSettings
     defaults = {
         None: {"expert.weight": 0, "network.activation": "relu", "algo.batch": 128, "algo.horizon": 3},
@@ -112,16 +124,25 @@ class SAC(OffPolicy[SACSettings]):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        settings, spaces, network, dtype = self.settings, self.spaces, self.network_settings, self.hidden_dtype
+        settings = self.settings
+        spaces = self.spaces
+        network = self.network_settings
+        dtype = self.hidden_dtype
         self.critics = Critics(spaces, network, settings.critics, settings.layer_norm, dtype).to(self.device)
         self.value = ValueNetwork(spaces, network, dtype).to(self.device) if settings.variant == "original" else None
-        self.target = copy.deepcopy(self.value or self.critics).requires_grad_(False)
+        # The original variant bootstraps from a target value network, and the others from target critics.
+        online = self.value or self.critics
+        self.target = copy.deepcopy(online).requires_grad_(False)
         self.log_temperature = nn.Parameter(torch.tensor(math.log(settings.temperature), device=self.device))
-        critic_weights = [*self.critics.parameters(), *(self.value.parameters() if self.value else [])]
+        critic_weights = list(self.critics.parameters())
+        if self.value:
+            critic_weights.extend(self.value.parameters())
         self.critic_optimiser = Adam(critic_weights, settings.rate)
-        tuned = [self.log_temperature] if settings.variant == "automatic" else []
-        self.policy_optimiser = Adam([*self.policy.parameters(), *tuned], settings.rate)
-        self._target_pairs = list(self.target.parameters()), list((self.value or self.critics).parameters())
+        policy_weights = list(self.policy.parameters())
+        if settings.variant == "automatic":
+            policy_weights.append(self.log_temperature)
+        self.policy_optimiser = Adam(policy_weights, settings.rate)
+        self._target_pairs = list(self.target.parameters()), list(online.parameters())
         self._graphed_critic_update = self.graphed(self.update_critics)
         self._graphed_policy_update = self.graphed(self.update_policy)
 
@@ -135,19 +156,21 @@ class SAC(OffPolicy[SACSettings]):
 
     def update(self) -> Stats:
         settings = self.settings
-        paths = self.mixed_batch(settings.horizon, lambda count: [self.replay.windows(count, settings.horizon)])
+        sequences = self.mixed_batch(settings.horizon, lambda count: [self.replay.windows(count, settings.horizon)])
         noise = self.noise(settings.horizon + 1, settings.batch)
         members = None
         if settings.target_critics < settings.critics:
             members = upload(self.rng.permutation(settings.critics)[: settings.target_critics], self.device)
-        stats = self._graphed_critic_update(paths, noise[1:], members)
-        if self.updates % settings.policy_every or self.holding:
+        stats = self._graphed_critic_update(sequences, noise[1:], members)
+        if self.updates % settings.policy_every != 0 or self.holding:
             return stats
-        return stats | self._graphed_policy_update(paths.states_at(0), noise[0], self.draw_examples())
+        return stats | self._graphed_policy_update(sequences.states_at(0), noise[0], self.draw_examples())
 
-    def update_critics(self, paths: SequenceBatch, noise: Tensor, members: Tensor | None) -> Stats:
-        actions, states = paths.actions[0], self.policy.normalise(paths.states_at(0))
-        targets = self._targets(paths, noise.flatten(0, 1), members)
+    def update_critics(self, sequences: SequenceBatch, noise: Tensor, members: Tensor | None) -> Stats:
+        """Take one gradient step on the critics, and move the target network. `members` picks the target's critics."""
+        actions = sequences.actions[0]
+        states = self.policy.normalise(sequences.states_at(0))
+        targets = self._targets(sequences, noise.flatten(0, 1), members)
         if self.spaces.discrete:
             predictions = self.critics(states).take_along_dim(actions.view(1, -1, 1), dim=-1)
         else:
@@ -163,7 +186,9 @@ class SAC(OffPolicy[SACSettings]):
         return {"value_loss": loss.detach()}
 
     def update_policy(self, observations: Inputs, noise: Tensor, examples: ExpertBatch | None) -> Stats:
-        settings, states = self.settings, self.policy.normalise(observations)
+        """Take one gradient step on the policy and, in the `automatic` variant, on the temperature."""
+        settings = self.settings
+        states = self.policy.normalise(observations)
         choices = self._choices(self.policy(states)[0], noise)
         values = self.critics(states, choices.actions)
         values = values.mean(0) if settings.target_critics < settings.critics else values.min(0).values
@@ -185,24 +210,40 @@ class SAC(OffPolicy[SACSettings]):
         return _ENTROPY_SHARE * math.log(width) if self.spaces.discrete else -width
 
     @torch.no_grad()
-    def _targets(self, paths: SequenceBatch, noise: Tensor, members: Tensor | None) -> Tensor:
-        """One pass over every step's successor, flat. A path's last has no action, so its first stands in."""
-        successors = self.policy.normalise({name: frames[1:].flatten(0, 1) for name, frames in paths.states.items()})
-        actions, shape = paths.actions.roll(-1, 0).flatten(0, 1), paths.valid.shape
-        distribution, critics = self.policy(successors)[0], self.critics if self.value else self.target
+    def _targets(self, sequences: SequenceBatch, noise: Tensor, members: Tensor | None) -> Tensor:
+        """Compute the Retrace target of each sequence's first action, with one flat pass over all next states."""
+        length, batch_size = sequences.valid.shape
+        next_observations = {name: frames[1:].flatten(0, 1) for name, frames in sequences.states.items()}
+        next_states = self.policy.normalise(next_observations)
+        # No action was taken in a sequence's last state, so its first action pads the last row.
+        next_actions = sequences.actions.roll(-1, 0).flatten(0, 1)
+        unpadded = (length - 1) * batch_size
+
+        distribution = self.policy(next_states)[0]
+        critics = self.critics if self.value else self.target
         assert isinstance(critics, Critics)
-        choices, features = self._choices(distribution, noise), critics.encoder(successors)
-        later = len(features) - shape[1]  # the successors at which a path goes on
+        choices = self._choices(distribution, noise)
+        features = critics.encoder(next_states)
+        # Q of the current policy's choices, and of the actions that were in fact taken.
         if choices.actions is None:
-            chosen = critics.of_features(features, None, members).amin(0)
-            played = chosen[:later].gather(1, actions[:later, None])
+            choice_q = critics.of_features(features, None, members).amin(0)
+            taken_q = choice_q[:unpadded].gather(1, next_actions[:unpadded, None])
         else:
-            both = torch.cat([features, features[:later]]), torch.cat([choices.actions, actions[:later]])
-            chosen, played = critics.of_features(*both, members).amin(0).split([len(features), later])
-        values = self.target(successors) if self.value else self._soft_values(choices, chosen)
-        played, log_probs = (part[:later].view(-1, shape[1]) for part in (played, distribution.log_prob(actions)))
-        rewards = self.reward_normaliser(paths.rewards)
-        return retrace(paths, rewards, values.view(shape), played, log_probs, self.settings.gamma)
+            all_features = torch.cat([features, features[:unpadded]])
+            all_actions = torch.cat([choices.actions, next_actions[:unpadded]])
+            all_q = critics.of_features(all_features, all_actions, members).amin(0)
+            choice_q, taken_q = all_q.split([len(features), unpadded])
+
+        values = self.target(next_states) if self.value else self._soft_values(choices, choice_q)
+        log_probs = distribution.log_prob(next_actions)[:unpadded]
+        return retrace(
+            sequences,
+            rewards=self.reward_normaliser(sequences.rewards),
+            values=values.view(length, batch_size),
+            action_values=taken_q.view(-1, batch_size),
+            log_probs=log_probs.view(-1, batch_size),
+            gamma=self.settings.gamma,
+        )
 
     def _choices(self, distribution: Any, noise: Tensor) -> Choices:
         if self.spaces.discrete:

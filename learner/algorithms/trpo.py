@@ -1,4 +1,4 @@
-"""Trust region policy optimisation (Schulman et al.). Its line search decides what runs, so it is never graphed."""
+"""Trust region policy optimisation (Schulman et al.). Its line search branches, so the policy step is no CUDA graph."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,24 +17,29 @@ from mentee.learner.losses import standardise, value_loss
 from mentee.learner.on_policy import AdvantageSettings, FreshBatch
 from mentee.learner.optimisers import Adam, minimise, trainable
 
+# The line search shortens a step at most this many times, each time by this factor.
 _BACKTRACKS = 10
 _SHRINK = 0.8
 
 
 class TRPOSettings(AdvantageSettings):
+    """The settings of TRPO."""
+
     max_kl: Adjustable[Positive] = 0.01
-    """The mean KL divergence that a step may cause."""
+    """δ, the size of the trust region: the mean KL divergence that a step may cause."""
     damping: Adjustable[Positive] = 0.1
-    """Added to the Fisher's diagonal."""
+    """The conjugate gradient damping, which is added to the diagonal of the Fisher matrix."""
     iterations: Count = 10
-    """Of conjugate gradients."""
+    """Conjugate gradient iterations for each policy step."""
     epochs: Count = 5
-    """Passes of the value network over each batch, at `rate`."""
+    """Epochs of the value network over each batch. Its learning rate is `algo.rate`."""
     minibatch: Count = 256
-    """Steps in an update of the value network."""
+    """The value network's minibatch size, in steps."""
 
 
 class TRPO(Algorithm[TRPOSettings]):
+    """Trust region policy optimisation: one natural-gradient step on each batch, and then a fit of the critic."""
+
     Settings = TRPOSettings
     defaults = {
         None: {
@@ -68,13 +73,15 @@ class TRPO(Algorithm[TRPOSettings]):
         with _twice_differentiable():
             stats = self.step_policy(batch.states(), batch.actions, batch.log_probs, standardise(advantages))
         for _ in range(self.settings.epochs):
-            for chosen in batch.shuffled(self.settings.minibatch):
-                stats["value_loss"] = self._graphed_fit(batch.states(chosen), targets[chosen])
+            for indices in batch.shuffled(self.settings.minibatch):
+                stats["value_loss"] = self._graphed_fit(batch.states(indices), targets[indices])
         self.updates += 1
         return stats
 
     def step_policy(self, states: Inputs, actions: Tensor, acting_log_probs: Tensor, advantages: Tensor) -> Stats:
-        settings, examples = self.settings, self.draw_examples()
+        """Find the natural gradient by conjugate gradients, and step along it with a backtracking line search."""
+        settings = self.settings
+        examples = self.draw_examples()
         stats: Stats = {}
 
         def loss_and_distribution() -> tuple[Tensor, Any]:
@@ -83,26 +90,27 @@ class TRPO(Algorithm[TRPOSettings]):
             stats["entropy"] = distribution.entropy().mean().detach()
             return self.with_expert_term(-surrogate, examples, stats), distribution
 
-        loss_before, distribution = loss_and_distribution()
-        before = map_tensors(Tensor.detach, distribution)
-        descent = -self._gradient(loss_before)
-        kl_gradient = self._gradient(before.kl(distribution).mean(), create_graph=True)
+        old_loss, distribution = loss_and_distribution()
+        old_distribution = map_tensors(Tensor.detach, distribution)
+        descent = -self._gradient(old_loss)
+        kl_gradient = self._gradient(old_distribution.kl(distribution).mean(), create_graph=True)
 
         def times_fisher(vector: Tensor) -> Tensor:
             return self._gradient(kl_gradient @ vector) + settings.damping * vector
 
         direction = conjugate_gradients(times_fisher, descent, settings.iterations)
-        step = direction * (2 * settings.max_kl / (direction @ times_fisher(direction)).clamp(min=1e-20)).sqrt()
+        curvature = (direction @ times_fisher(direction)).clamp(min=1e-20)
+        step = direction * (2 * settings.max_kl / curvature).sqrt()
         with torch.no_grad():
             start = torch.cat([weight.flatten() for weight in self._policy_weights])
             for backtracks in range(_BACKTRACKS + 1):
                 self._set_weights(start + _SHRINK**backtracks * step)
                 loss, distribution = loss_and_distribution()
-                kl = before.kl(distribution).mean()
-                if loss < loss_before and kl <= settings.max_kl:
+                kl = old_distribution.kl(distribution).mean()
+                if loss < old_loss and kl <= settings.max_kl:
                     return stats | {"policy_loss": loss, "kl": kl}
             self._set_weights(start)
-        return stats | {"policy_loss": loss_before.detach(), "kl": torch.zeros(())}
+        return stats | {"policy_loss": old_loss.detach(), "kl": torch.zeros(())}
 
     def _gradient(self, value: Tensor, create_graph: bool = False) -> Tensor:
         weights = self._policy_weights
@@ -124,18 +132,23 @@ class TRPO(Algorithm[TRPOSettings]):
 
 @contextmanager
 def _twice_differentiable() -> Iterator[None]:
-    """The fused kernels for attention and recurrence have no second derivative, which the Fisher's product needs."""
+    """Turn off the fused attention and recurrence kernels: Fisher-vector products need a second derivative."""
     with sdpa_kernel(SDPBackend.MATH), torch.backends.cudnn.flags(enabled=False):
         yield
 
 
 def conjugate_gradients(times_matrix: Callable[[Tensor], Tensor], target: Tensor, iterations: int) -> Tensor:
-    solution, residual, direction = torch.zeros_like(target), target, target
+    """Solve A x = `target` approximately, where `times_matrix` multiplies a vector by the positive definite A."""
+    solution = torch.zeros_like(target)
+    residual = target
+    direction = target
     for _ in range(iterations):
-        if (squared := residual @ residual) < 1e-20:
+        squared_norm = residual @ residual
+        if squared_norm < 1e-20:
             break
         product = times_matrix(direction)
-        length = squared / (direction @ product)
-        solution, residual = solution + length * direction, residual - length * product
-        direction = residual + (residual @ residual) / squared * direction
+        length = squared_norm / (direction @ product)
+        solution = solution + length * direction
+        residual = residual - length * product
+        direction = residual + (residual @ residual) / squared_norm * direction
     return solution

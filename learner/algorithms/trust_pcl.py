@@ -1,4 +1,4 @@
-"""Trust-PCL (Nachum et al.): path consistency, held near a lagged copy of the policy."""
+"""Trust-PCL (Nachum et al.): path consistency learning, with a trust region around a lagged copy of the policy."""
 
 import copy
 
@@ -13,22 +13,27 @@ from mentee.learner.algorithms.pcl import PathConsistency, PathSettings
 from mentee.learner.losses import smallest_penalty
 from mentee.learner.optimisers import polyak_update
 
-_EPISODES_CONSULTED = 20
-_EPISODES_NEEDED = 9
+# The penalty λ is tuned on the returns of the newest episodes, once there are enough of them.
+_RECENT_EPISODES = 20
+_MIN_EPISODES = 9
 
 
 class TrustPCLSettings(PathSettings):
+    """The settings of Trust-PCL."""
+
     max_kl: Adjustable[Positive] = 0.002
-    """ε, the divergence from the lagged policy that the penalty aims at, for each step."""
+    """ε, the size of the trust region: the KL divergence from the lagged policy, per step, that λ is tuned to."""
     min_penalty: Adjustable[Positive] = 0.001
-    """The floor under λ, the relative entropy penalty. Episodes of equal return would drive it to 0."""
+    """The minimum of λ, the relative entropy coefficient. Episodes of equal return would otherwise drive it to 0."""
     lag_rate: Adjustable[Fraction] = 0.01
-    """The share of the way that the lagged networks, and λ, move at each update."""
+    """Polyak τ: the share of the way that the lagged networks, and λ, move at each update."""
     recency: Adjustable[Weight] = 1e-4
-    """A path is replayed with weight exp(-recency × its age in steps)."""
+    """How much replay favours new experience: a sequence is sampled with weight exp(-recency × its age in steps)."""
 
 
 class TrustPCL(PathConsistency[TrustPCLSettings]):
+    """PCL with a relative entropy penalty towards a lagged policy, and with a lagged critic as its target network."""
+
     Settings = TrustPCLSettings
     defaults = {
         None: {
@@ -57,13 +62,16 @@ class TrustPCL(PathConsistency[TrustPCLSettings]):
         self.register_buffer("penalty", torch.ones((), device=self.device))
 
     def learn(self, rollouts: list[Rollout], steps: int) -> Stats:
-        settings, updates_before = self.settings, self.updates
+        settings = self.settings
+        updates_before = self.updates
         stats = super().learn(rollouts, steps)
-        returns, lengths = self.replay.latest_episodes(_EPISODES_CONSULTED)
-        if len(returns) >= _EPISODES_NEEDED:
+        returns, lengths = self.replay.latest_episodes(_RECENT_EPISODES)
+        if len(returns) >= _MIN_EPISODES:
             scaled = returns * float(self.reward_normaliser.scale)
             wanted = smallest_penalty(scaled, settings.max_kl * lengths.mean(), settings.min_penalty)
-            self.penalty += (wanted - self.penalty) * (1 - (1 - settings.lag_rate) ** (self.updates - updates_before))
+            # Move as far as one Polyak step for each of this batch's updates would.
+            rate = 1 - (1 - settings.lag_rate) ** (self.updates - updates_before)
+            self.penalty += (wanted - self.penalty) * rate
         return stats | {"kl_weight": self.penalty}
 
     def sync_targets(self) -> None:
@@ -72,8 +80,8 @@ class TrustPCL(PathConsistency[TrustPCLSettings]):
     def draw(self, count: int) -> list[SequenceBatch]:
         return [self.replay.windows(count, self.settings.length, self.settings.recency)]
 
-    def update_on(self, paths: SequenceBatch, examples: ExpertBatch | None) -> Stats:
-        stats = super().update_on(paths, examples)
+    def update_on(self, sequences: SequenceBatch, examples: ExpertBatch | None) -> Stats:
+        stats = super().update_on(sequences, examples)
         polyak_update(*self._target_pairs, self.settings.lag_rate)
         return stats
 

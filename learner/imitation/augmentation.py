@@ -1,4 +1,4 @@
-"""Data augmentation, which keeps a network from learning a few episodes by heart."""
+"""Data augmentation, which keeps a network from memorising a few episodes."""
 
 import numpy as np
 import torch
@@ -8,7 +8,7 @@ from mentee.core.batches import Inputs
 from mentee.core.spaces import Spaces
 from mentee.core.system.devices import upload
 
-# DrQ's 4 pixels in 84 (Kostrikov et al.).
+# The largest shift as a share of an image's side: DrQ's 4 pixels in 84 (Kostrikov et al.).
 _SHIFT_SHARE = 4 / 84
 
 
@@ -19,11 +19,13 @@ def shift_images(states: Inputs, spaces: Spaces, rng: np.random.Generator) -> In
 
 def _shifted(frames: Tensor, rng: np.random.Generator) -> Tensor:
     count, stack, height, width, channels = frames.shape
-    rows, columns = (_moved_indices(size, count, rng) for size in (height, width))
+    rows = _shifted_indices(height, count, rng)
+    columns = _shifted_indices(width, count, rng)
     pixels = upload((rows[:, :, None] * width + columns[:, None]).reshape(count, 1, -1, 1), frames.device)
     return torch.gather(frames.flatten(2, 3), 2, pixels.expand(-1, stack, -1, channels)).view(frames.shape)
 
 
-def _moved_indices(size: int, count: int, rng: np.random.Generator) -> np.ndarray:
-    most = round(size * _SHIFT_SHARE)
-    return (np.arange(size) + rng.integers(-most, most + 1, (count, 1))).clip(0, size - 1)
+def _shifted_indices(size: int, count: int, rng: np.random.Generator) -> np.ndarray:
+    max_shift = round(size * _SHIFT_SHARE)
+    shifts = rng.integers(-max_shift, max_shift + 1, (count, 1))
+    return (np.arange(size) + shifts).clip(0, size - 1)

@@ -1,0 +1,1 @@
+"""K-FAC, the natural-gradient optimiser of ACKTR."""

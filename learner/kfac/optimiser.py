@@ -16,9 +16,12 @@ _COLD_MAX_NORM = 0.5
 
 
 class KFAC(Optimiser):
-    """Each update calls `prepare`, then `observe`, then takes its step. Only `prepare` stays outside a CUDA graph."""
+    """The K-FAC optimiser. `ACKTRSettings` describes its arguments.
 
-    share: Tensor
+    Each update calls `prepare`, then `observe`, then takes its step. Only `prepare` stays outside a CUDA graph.
+    """
+
+    share: Tensor  # the weight of this update in the Fisher's running estimate
 
     def __init__(
         self,
@@ -35,14 +38,19 @@ class KFAC(Optimiser):
         groups = list(map(blocks_of, networks))
         blocks = [block for group in groups for block in group]
         super().__init__([weight for block in blocks for weight in block.weights], rate, _COLD_MAX_NORM)
-        self._groups, self._layers = groups, [layer for network in networks for layer in factored_layers(network)]
+        self._blocks_by_network = groups
+        self._layers = [layer for network in networks for layer in factored_layers(network)]
         self._factored = [block for block in blocks if isinstance(block, Block)]
         self._diagonal = [block for block in blocks if isinstance(block, DiagonalBlock)]
-        self._factor_decay, self._momentum = factor_decay, momentum
+        self._factor_decay = factor_decay
+        self._momentum = momentum
         self.blocks = nn.ModuleList(blocks)
         self._factors = [factor for factor in self.modules() if isinstance(factor, Factor)]
-        self._velocities = self._keep("velocity", map(torch.zeros_like, self.weights))
-        self.damping, self.kl_clip, self._cold_updates, self._refresh = damping, kl_clip, cold_updates, refresh
+        self._velocities = self._register_state("velocity", map(torch.zeros_like, self.weights))
+        self.damping = damping
+        self.kl_clip = kl_clip
+        self._cold_updates = cold_updates
+        self._refresh = refresh
         self.register_buffer("share", self.weights[0].new_ones(()), persistent=False)
         self._cold_rate_ratio = cold_rate / rate
         self._updates = 0
@@ -51,11 +59,14 @@ class KFAC(Optimiser):
 
     @property
     def cold(self) -> bool:
-        """Whether steps are still plain SGD, while the factors gather."""
+        """Whether this is the cold start, in which steps are plain SGD while the factors are first estimated."""
         return self._updates <= self._cold_updates
 
     def prepare(self) -> None:
-        """Decompositions run beside training, but take effect at fixed updates, so that a seed fixes the run."""
+        """Begin an update, and refresh the factors' eigendecompositions if that is due.
+
+        They are computed on another thread, but take effect at fixed updates, so that a seed fixes the run.
+        """
         warm_updates = self._updates - self._cold_updates
         self._updates += 1
         self.share.fill_(1 / self._updates if self.cold else 1 - self._factor_decay)
@@ -70,54 +81,64 @@ class KFAC(Optimiser):
             self._pending = self._thread.submit(_decompose, moments)
 
     def load_decompositions(self, decompositions: list[tuple[Tensor, Tensor]]) -> None:
+        """Put each factor's new eigenvalues and eigenvectors into use."""
         for factor, (values, vectors) in zip(self._factors, decompositions, strict=True):
             factor.values.copy_(values)
             factor.vectors.copy_(vectors)
-        # The other thread's stream may reuse their memory as soon as they are let go.
+        # Wait for the copies, since the other thread's CUDA stream may reuse the sources' memory once they are freed.
         finish_work(self.rate.device)
 
     def observe(self, sampled_log_likelihood: Callable[[], Tensor], samples: int) -> None:
-        """Update the Fisher from one pass, whose result is summed over its samples."""
+        """Update the Fisher's estimate from one forward and backward pass.
+
+        Args:
+            sampled_log_likelihood: Runs the networks, and returns the summed log-likelihood of their own samples.
+            samples: The number of samples in that sum.
+        """
         calls: list[tuple[nn.Module, Tensor, Tensor]] = []
 
         def record(layer: nn.Module, arguments: tuple[Tensor, ...], output: Tensor) -> Tensor:
             if output.requires_grad:
                 calls.append((layer, arguments[0].detach(), output))
-            # An activation may overwrite what it is given.
+            # Return a copy, since an in-place activation would overwrite the recorded output.
             return output.clone()
 
         with ExitStack() as hooks:
             for layer in self._layers:
                 hooks.enter_context(layer.register_forward_hook(record))
             likelihood = sampled_log_likelihood()
-        wanted = [*(output for *_, output in calls), *(block.weights[0] for block in self._diagonal)]
-        gradients = iter(torch.autograd.grad(likelihood, wanted, materialize_grads=True))
-        seen = [(layer, inputs, next(gradients)) for layer, inputs, _ in calls]
+        outputs = [output for _, _, output in calls]
+        diagonal_weights = [block.weights[0] for block in self._diagonal]
+        gradients = iter(torch.autograd.grad(likelihood, outputs + diagonal_weights, materialize_grads=True))
+        calls_with_gradients = [(layer, inputs, next(gradients)) for layer, inputs, _ in calls]
         for block, layer in zip(self._factored, self._layers, strict=True):
-            if own := [(inputs, gradient) for called, inputs, gradient in seen if called is layer]:
-                block.observe(own, samples, self.share)
+            layer_calls = [(inputs, gradient) for called, inputs, gradient in calls_with_gradients if called is layer]
+            if layer_calls:
+                block.observe(layer_calls, samples, self.share)
         for diagonal, gradient in zip(self._diagonal, gradients, strict=True):
             diagonal.observe(gradient, samples, self.share)
 
     def step(self, gradients: list[Tensor]) -> None:
         if self.cold:
-            excess = self._norm_excess(gradients)
-            assert excess is not None
-            directions, rate = [gradient / excess for gradient in gradients], self.rate * self._cold_rate_ratio
+            divisor = self._clip_divisor(gradients)
+            assert divisor is not None
+            directions = [gradient / divisor for gradient in gradients]
+            rate = self.rate * self._cold_rate_ratio
         else:
-            directions, rate = self.natural_gradients(gradients), self.rate * (1 - self._momentum)
+            directions = self.natural_gradients(gradients)
+            rate = self.rate * (1 - self._momentum)
         for weight, velocity, direction in zip(self.weights, self._velocities, directions, strict=True):
             velocity.mul_(self._momentum).add_(direction)
             weight.addcmul_(velocity, rate, value=-1)
 
     def natural_gradients(self, gradients: list[Tensor]) -> list[Tensor]:
-        """The preconditioned gradients, shortened to stay within the trust region.
+        """Return the preconditioned gradients, scaled down to stay within the trust region.
 
         Each network has its own region. In a joint one, a separate critic's errors leave the policy no room to move.
         """
         remaining_gradients = iter(gradients)
         natural: list[Tensor] = []
-        for blocks in self._groups:
+        for blocks in self._blocks_by_network:
             matrices = [block.as_matrix(list(islice(remaining_gradients, len(block.weights)))) for block in blocks]
             solved = [block.precondition(matrix, self.damping) for block, matrix in zip(blocks, matrices, strict=True)]
             products = [(direction * matrix).sum() for direction, matrix in zip(solved, matrices, strict=True)]
@@ -138,6 +159,7 @@ class KFAC(Optimiser):
 
 
 def _decompose(moments: list[Tensor]) -> list[tuple[Tensor, Tensor]]:
+    """Eigendecompose each matrix. On a GPU this uses a stream of its own, so that training goes on meanwhile."""
     if not moments[0].is_cuda:
         return list(map(_eigendecomposition, moments))
     stream = torch.cuda.Stream()
