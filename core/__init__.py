@@ -1,1 +1,1 @@
-"""What the actors, the learner and the replay service share."""
+"""The settings, data types and utilities that the env runners, the learner and the replay buffers share."""

@@ -1,4 +1,4 @@
-"""An environment's actions, and their translation to and from what a policy picks."""
+"""Action spaces, and the conversion of actions between the policy's form and the environment's."""
 
 import math
 from functools import cached_property
@@ -12,7 +12,7 @@ from mentee.core.settings import Section
 
 
 class DiscreteActions(Section):
-    """The policy picks an index from 0; the environment's actions may start elsewhere."""
+    """A `Discrete` action space. The policy picks an index from 0, and the environment's actions begin at `start`."""
 
     count: int
     start: int = 0
@@ -25,32 +25,40 @@ class DiscreteActions(Section):
         return f"the integers from {self.start} to {self.start + self.count - 1}"
 
     def empty(self, *leading: int) -> np.ndarray:
+        """Return zeroed actions with these leading dimensions."""
         return np.zeros(leading, np.int64)
 
     def noise(self, rng: np.random.Generator, *leading: int) -> np.ndarray:
+        """Draw the Gumbel noise from which actions are sampled."""
         return rng.gumbel(size=(*leading, self.count)).astype(np.float32)
 
     def columns(self, actions: np.ndarray) -> np.ndarray:
-        """[B, 1]: where each action stands in a mask."""
+        """Return each action's index in an action mask, as [B, 1]."""
         return actions[:, None]
 
     def to_env(self, actions: np.ndarray) -> Any:
+        """Convert a batch of the policy's actions to the environment's."""
         return (actions + self.start).tolist()
 
     def from_env(self, actions: np.ndarray) -> np.ndarray:
-        if actions.size == len(actions) * self.count > len(actions) and _is_one_hot(actions.reshape(-1, self.count)):
+        """Convert a batch of the environment's actions, as integers or one-hot rows, to the policy's."""
+        may_be_one_hot = actions.size > len(actions) and actions.size == len(actions) * self.count
+        if may_be_one_hot and _is_one_hot(actions.reshape(-1, self.count)):
             return actions.reshape(-1, self.count).argmax(1)
         if actions.size != len(actions):
             raise MenteeError(f"its actions have shape {actions.shape[1:]}, but the environment takes one integer")
         indices = actions.reshape(-1).astype(np.float64) - self.start
-        misfits = indices[~np.isin(indices, np.arange(self.count))]
-        if len(misfits):
-            raise MenteeError(f"it has action {misfits[0] + self.start:g}, but the environment's are {self}")
+        invalid = indices[~np.isin(indices, np.arange(self.count))]
+        if len(invalid):
+            raise MenteeError(f"it has action {invalid[0] + self.start:g}, but the environment's are {self}")
         return indices.astype(np.int64)
 
 
 class MultiActions(Section):
-    """Several discrete choices at each step. Logits and masks hold one part's actions after another's."""
+    """A multi-discrete action space: several discrete choices, or parts, at each step.
+
+    Logits and masks hold one part's actions after another's. The methods mirror those of `DiscreteActions`.
+    """
 
     parts: tuple[DiscreteActions, ...]
     shape: tuple[int, ...]
@@ -78,7 +86,7 @@ class MultiActions(Section):
         return rng.gumbel(size=(*leading, len(self.parts), max(self.counts))).astype(np.float32)
 
     def columns(self, actions: np.ndarray) -> np.ndarray:
-        """[B, parts]: where each part's action stands in a mask."""
+        """Return the index of each part's action in an action mask, as [B, parts]."""
         return actions + np.cumsum([0, *self.counts[:-1]])
 
     def to_env(self, actions: np.ndarray) -> Any:
@@ -90,7 +98,10 @@ class MultiActions(Section):
 
 
 class ContinuousActions(Section):
-    """The policy acts in [-1, 1] wherever the environment has bounds, and on the environment's scale elsewhere."""
+    """A `Box` action space.
+
+    The policy acts in [-1, 1] in each dimension that has bounds, and on the environment's scale in the others.
+    """
 
     model_config = Section.model_config | {"allow_inf_nan": True, "ser_json_inf_nan": "strings"}
 
@@ -102,8 +113,9 @@ class ContinuousActions(Section):
     @field_validator("low", "high", mode="before")
     @classmethod
     def _null_is_no_bound(cls, bounds: Any, field: ValidationInfo) -> Any:
-        """JSON has no infinity, so a checkpoint holds null in its place."""
-        return [(-math.inf if field.field_name == "low" else math.inf) if bound is None else bound for bound in bounds]
+        """Read null as an infinite bound. JSON has no infinity, so a checkpoint holds null in its place."""
+        infinity = -math.inf if field.field_name == "low" else math.inf
+        return [infinity if bound is None else bound for bound in bounds]
 
     @property
     def width(self) -> int:
@@ -119,6 +131,7 @@ class ContinuousActions(Section):
 
     @cached_property
     def centre_and_radius(self) -> tuple[tuple[float, ...], ...]:
+        """The offset and the scale, for each dimension, that map the policy's actions to the environment's."""
         bounds = zip(self.low, self.high, strict=True)
         ranges = [((low + high) / 2, (high - low) / 2) if 0 < high - low < math.inf else (0, 1) for low, high in bounds]
         return tuple(zip(*ranges, strict=True))
@@ -130,16 +143,20 @@ class ContinuousActions(Section):
         return rng.standard_normal((*leading, self.width), np.float32)
 
     def to_env(self, actions: np.ndarray) -> Any:
+        """Rescale a batch of the policy's actions to the environment's, and clip them to its bounds."""
         centre, radius = self.centre_and_radius
         return (actions * radius + centre).clip(self.low, self.high).astype(self.dtype).reshape(-1, *self.shape)
 
     def from_env(self, actions: np.ndarray) -> np.ndarray:
-        """Clipped, as the actors clip theirs. A controller often asks for more than the environment gives."""
+        """Rescale a batch of the environment's actions to the policy's.
+
+        They are clipped first, as the env runners' are, since a controller often asks for more than the bounds allow.
+        """
         centre, radius = self.centre_and_radius
         return ((_flat(actions, self.shape).clip(self.low, self.high) - centre) / radius).astype(np.float32)
 
     def excess(self, actions: np.ndarray) -> np.ndarray:
-        """[B, width]: how far each of the environment's actions is beyond its bounds, on the policy's scale."""
+        """Return how far each of the environment's actions is out of bounds, on the policy's scale, as [B, width]."""
         flat = _flat(actions, self.shape)
         return np.abs(flat - flat.clip(self.low, self.high)) / self.centre_and_radius[1]
 

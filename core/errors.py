@@ -1,4 +1,4 @@
-"""Errors that are the user's to fix."""
+"""Errors and warnings for problems that the user can fix."""
 
 import difflib
 import importlib
@@ -8,22 +8,23 @@ from typing import Any
 
 
 class MenteeError(Exception):
-    """Names a cause and its remedy. The command line shows it without a traceback."""
+    """An error whose message names a cause and its remedy. The command line shows it without a traceback."""
 
 
 def notify(text: str) -> None:
-    """Something that the user should know, although the work goes on. It reaches standard error, even when quiet."""
+    """Warn the user of something that does not stop the work. It reaches standard error even in a quiet run."""
     logging.getLogger("mentee").warning(text)
 
 
 def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:
-    """A sentence that offers the closest of the `known` names, or nothing when none is close."""
+    """Return " Did you mean X?" for the closest of the `known` names, or an empty string if none is close."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}
     matches = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=cutoff)
     return f" Did you mean {by_lower_case[matches[0]]}?" if matches else ""
 
 
 def import_extra(module: str, extra: str) -> Any:
+    """Import an optional dependency, or raise an error that says which of Mentee's extras to install."""
     try:
         return importlib.import_module(module)
     except ImportError:

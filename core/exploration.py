@@ -1,4 +1,4 @@
-"""The noise with which actors explore."""
+"""Exploration: the noise with which env runners sample actions."""
 
 import numpy as np
 
@@ -6,12 +6,21 @@ from mentee.core.actions import Actions
 
 
 class Exploration:
-    """Draws the noise that a policy's distribution turns into actions. This base class samples the policy itself.
+    """Draws the noise that a policy's action distribution turns into actions.
 
-    An algorithm returns a subclass from `Algorithm.exploration` to scale or correlate that noise. Each actor gets a
-    pickled copy.
+    This base class gives exact samples of the policy. To scale or correlate the noise, return a subclass from
+    `Algorithm.exploration`. Each env runner gets a pickled copy.
     """
 
     def noise(self, actions: Actions, rng: np.random.Generator, length: int) -> np.ndarray:
-        """Noise for `length` steps of one environment: Gumbel for discrete actions, standard normal for continuous."""
+        """Draw the noise for one rollout of one environment. Zero noise gives the most likely action.
+
+        Args:
+            actions: The action space.
+            rng: The environment's own generator. Draw only from this, so that a seed reproduces the run.
+            length: The number of steps.
+
+        Returns:
+            A float32 array with `length` rows: Gumbel noise for discrete actions, and standard normal for continuous.
+        """
         return actions.noise(rng, length)

@@ -1,4 +1,4 @@
-"""Every random stream of a run, derived from its one seed."""
+"""Derives all of a run's seeds from its one seed, and manages the global random generators."""
 
 import pickle
 import random
@@ -12,24 +12,32 @@ import numpy as np
 
 
 class Purpose(IntEnum):
+    """What a derived seed is for. Seeds for different purposes never coincide."""
+
     TRAINING = 0
     EVALUATION = 1
     DEMONSTRATION = 2
     LEARNER = 3
 
 
-# The numbers of the first games of those who share a purpose, so that none plays another's.
-FIRST_INTERIM_GAME, FIRST_RECORDED_GAME, FIRST_GAP_GAME, FIRST_GAME_OF_A_RUN = 10**9, 10**9, 2 * 10**9, 2**52
+# Uses that share a purpose number their episodes from different offsets, so that none replays another's seeds.
+FIRST_INTERIM_GAME = 10**9  # evaluations during training
+FIRST_RECORDED_GAME = 10**9  # demonstrations that a person records
+FIRST_GAP_GAME = 2 * 10**9  # episodes played to find gaps in the demonstrations
+FIRST_GAME_OF_A_RUN = 2**52  # demonstrations that a trained run generates
 
 
 def derive_seed(run_seed: int, purpose: Purpose, *indices: int) -> int:
-    """A 31-bit seed. Its low bits are the purpose, so that no evaluation seed can also occur in training."""
+    """Derive a 31-bit seed from the run's seed, a purpose and any indices.
+
+    Its low bits are the purpose, so that no evaluation seed can also occur in training.
+    """
     entropy = int(np.random.SeedSequence(run_seed, spawn_key=(purpose, *indices)).generate_state(1)[0])
     return (entropy >> 3) << 2 | purpose
 
 
 def seed_global_generators(seed: int) -> None:
-    """For an environment that draws from these, and not from its own."""
+    """Seed Python's, NumPy's and PyTorch's global generators, for an environment that draws from them."""
     random.seed(seed)
     np.random.seed(seed % 2**32)
     if torch := sys.modules.get("torch"):
@@ -37,7 +45,7 @@ def seed_global_generators(seed: int) -> None:
 
 
 def global_generators_state() -> tuple[object, ...]:
-    """It differs once any of them has been drawn from."""
+    """Return a comparable snapshot of the global generators, which changes once any of them is drawn from."""
     python_state, numpy_state, torch_state = _get_states()
     return python_state, pickle.dumps(numpy_state), torch_state.numpy().tobytes()
 
@@ -64,7 +72,7 @@ class SeparateGenerators:
 
 @contextmanager
 def keeping_global_generators() -> Iterator[None]:
-    """`SeparateGenerators` for one block, or as a decorator."""
+    """Restore the global generators' state after a block. It also works as a decorator."""
     with SeparateGenerators():
         yield
 

@@ -1,14 +1,19 @@
-"""Keeps passwords out of what is shown or saved."""
+"""Removes passwords from URLs before they are shown or saved."""
 
 import re
 
 
 def without_password(url: str) -> str:
-    """Works on malformed URLs too: a password with an unescaped `/` or `@` in it is still a secret."""
+    """Return the URL without its password.
+
+    It works on malformed URLs too, since a password with an unescaped `/` or `@` in it is still a secret.
+    """
     scheme, separator, rest = url.partition("://")
     if not separator:
         scheme, rest = "", url
-    credentials, _, place = rest.rpartition("@")
+    credentials, _, location = rest.rpartition("@")
     user = credentials.partition(":")[0] if ":" in credentials else ""
-    place = re.sub(r"(?<=[?&])\w*password=[^&]*&?", "", place).rstrip("?&")
-    return f"{scheme}{separator}{user}{'@' if user else ''}{place}"
+    location = re.sub(r"(?<=[?&])\w*password=[^&]*&?", "", location).rstrip("?&")
+    if user:
+        location = f"{user}@{location}"
+    return f"{scheme}{separator}{location}"

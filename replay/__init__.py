@@ -1,1 +1,1 @@
-"""The expert and replay service: chunks, their stores, the cache that is sampled, and demonstration files."""
+"""Replay: the store that holds experience and demonstrations, and the buffers that the learner samples."""

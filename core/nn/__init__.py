@@ -1,0 +1,1 @@
+"""The neural networks: the policy, its encoders and normalisers, and its action distributions."""

@@ -1,4 +1,4 @@
-"""A policy with all that surrounds it, from raw observations to the environment's actions, in tensors alone."""
+"""The policy for export: preprocessing, frame stacking, the network and action scaling, all as tensor operations."""
 
 import math
 
@@ -16,7 +16,7 @@ _GREY = (9798.0, 19235.0, 3735.0)
 
 
 class _ImageReader(nn.Module):
-    """`Image.encode`, for a batch."""
+    """`Image.encode` for a batch, as tensor operations."""
 
     rows: Tensor
     columns: Tensor
@@ -24,17 +24,26 @@ class _ImageReader(nn.Module):
     def __init__(self, image: Image) -> None:
         super().__init__()
         assert image.native_shape
-        self._image, (height, width, _) = image, image.shape
-        flat = image.channels_first or len(image.native_shape) == 2
-        self._size = tall, wide = image.native_shape[-2:] if flat else image.native_shape[-3:-1]
-        # Resizing is linear and treats the axes apart, so OpenCV's answers to single lines give its two matrices.
-        rows = [resize(np.repeat(line[:, None], wide, 1), height, width)[:, 0] for line in np.eye(tall, dtype="f")]
-        columns = [resize(np.repeat(line[None], tall, 0), height, width)[0] for line in np.eye(wide, dtype="f")]
+        self._image = image
+        height, width, _ = image.shape
+        size_is_last = image.channels_first or len(image.native_shape) == 2
+        self._size = image.native_shape[-2:] if size_is_last else image.native_shape[-3:-1]
+        native_height, native_width = self._size
+        # Resizing is linear and separable, so resizing images of a single line gives OpenCV's matrix for each axis.
+        rows = [
+            resize(np.repeat(line[:, None], native_width, 1), height, width)[:, 0]
+            for line in np.eye(native_height, dtype="f")
+        ]
+        columns = [
+            resize(np.repeat(line[None], native_height, 0), height, width)[0]
+            for line in np.eye(native_width, dtype="f")
+        ]
         self.register_buffer("rows", torch.tensor(np.array(rows).T))
         self.register_buffer("columns", torch.tensor(np.array(columns)))
 
     def forward(self, images: Tensor) -> Tensor:
-        image, planes = self._image, images.float()
+        image = self._image
+        planes = images.float()
         if image.white:
             planes = (planes * (255 / image.white)).round().clamp(0, 255)
         if planes.ndim > 3 and not image.channels_first:
@@ -44,72 +53,109 @@ class _ImageReader(nn.Module):
             planes = ((planes * torch.tensor(_GREY)[:, None, None]).sum(1, keepdim=True) / 2**15 + 0.5).floor()
         if self._size != image.shape[:2]:
             planes = self.rows @ planes @ self.columns
-            # OpenCV rounds halves up when it halves an image, and otherwise to the even.
+            # OpenCV rounds halves up when it halves an image, and otherwise to the nearest even number.
             halved = self._size == (2 * image.shape[0], 2 * image.shape[1]) and image.shape[2] != 2
             planes = (planes + 0.5).floor() if halved else planes.round()
         return planes.permute(0, 2, 3, 1)
 
 
 class ExportedPolicy(nn.Module):
-    """What it must carry from step to step, it takes and returns as one row of numbers, which is 0 at a reset."""
+    """A module that maps raw observations to the environment's actions.
+
+    It takes and returns its state between steps (earlier frames and any recurrent state) as one row of numbers for each
+    environment. That row is 0 at a reset.
+    """
 
     def __init__(self, policy: Policy, spaces: Spaces, translation: np.ndarray | None, sampled: bool) -> None:
-        """`translation` has the environment's action for each of the policy's, if they are numbered apart."""
+        """Wrap `policy`, which samples its actions if `sampled`, and otherwise takes the most likely ones.
+
+        `translation` has the environment's action for each of the policy's, if the two are numbered differently.
+        """
         super().__init__()
-        self.policy, self._spaces, self._sampled, self._translation = policy, spaces, sampled, translation
+        self.policy = policy
+        self._spaces = spaces
+        self._sampled = sampled
+        self._translation = translation
         self.readers = nn.ModuleList(map(_ImageReader, spaces.images))
         frames = spaces.empty_observations(spaces.stack - 1)
-        self._kept = {name: array.shape for name, array in frames.items() if array.size and name not in (MASK, MEMORY)}
-        # The earlier frames of each stack, whether there are any yet, and the memory.
-        self._widths = [*map(math.prod, self._kept.values()), int(bool(self._kept)), spaces.memory]
+        self._history_shapes = {
+            name: array.shape for name, array in frames.items() if array.size and name not in (MASK, MEMORY)
+        }
+        # The state holds the earlier frames of each stack, a flag for whether there are any yet, and the memory.
+        flag_width = 1 if self._history_shapes else 0
+        self._state_widths = [*map(math.prod, self._history_shapes.values()), flag_width, spaces.memory]
 
     def example_inputs(self, rows: int) -> dict[str, Tensor]:
-        spaces, inputs = self._spaces, {}
+        """Return a blank batch with the names, shapes and types that `forward` takes."""
+        spaces = self._spaces
+        inputs = {}
         for part in (*spaces.vector_parts, *spaces.images):
             if isinstance(part, Image):
-                shape, dtype = part.native_shape or (), torch.float32 if part.white else torch.uint8
+                dtype = torch.float32 if part.white else torch.uint8
+                blank = torch.zeros((rows, *(part.native_shape or ())), dtype=dtype)
+            elif isinstance(part, Choice):
+                blank = torch.zeros(rows, dtype=torch.int64)
             else:
-                shape, dtype = ((), torch.int64) if isinstance(part, Choice) else (part.shape, torch.float32)
-            inputs[label(part, "observation")] = torch.zeros((rows, *shape), dtype=dtype)
+                blank = torch.zeros((rows, *part.shape), dtype=torch.float32)
+            inputs[label(part, "observation")] = blank
         if spaces.masked:
             inputs[MASK] = torch.ones(rows, spaces.actions.width, dtype=torch.bool)
-        return inputs | ({STATE: torch.zeros(rows, sum(self._widths))} if any(self._widths) else {})
+        if any(self._state_widths):
+            inputs[STATE] = torch.zeros(rows, sum(self._state_widths))
+        return inputs
 
     def forward(self, inputs: dict[str, Tensor]) -> tuple[Tensor, ...]:
-        """The actions and, if there is a state, the next one."""
+        """Return the actions and, if there is a state, the next state."""
         stacks = {name: frame[:, None] for name, frame in self._frames(inputs).items()}
-        ones = next(iter(stacks.values())).new_ones(next(iter(inputs.values())).shape[0], 1)
-        carried = []
+        batch_size = next(iter(inputs.values())).shape[0]
+        ones = next(iter(stacks.values())).new_ones(batch_size, 1)
+        next_state = []
         if STATE in inputs:
-            *earlier, begun, memory = inputs[STATE].split(self._widths, dim=1)
-            for (name, shape), frames in zip(self._kept.items(), earlier, strict=True):
-                first = stacks[name].expand(-1, *shape).flatten(1)
-                stacks[name] = torch.cat([frames.where(begun > 0, first).unflatten(1, shape), stacks[name]], dim=1)
-                carried.append(stacks[name][:, 1:].flatten(1))
-            carried += [ones] * bool(self._kept)
-            stacks |= {MEMORY: memory[:, None]} if self._spaces.memory else {}
-        stacks |= {image.name: stacks[image.name].to(torch.uint8) for image in self._spaces.images}
-        stacks |= {MASK: inputs[MASK][:, None]} if MASK in inputs else {}
+            *histories, begun, memory = inputs[STATE].split(self._state_widths, dim=1)
+            for (name, shape), history in zip(self._history_shapes.items(), histories, strict=True):
+                # At a reset, the first frame fills the whole stack.
+                repeated = stacks[name].expand(-1, *shape).flatten(1)
+                earlier = history.where(begun > 0, repeated).unflatten(1, shape)
+                stacks[name] = torch.cat([earlier, stacks[name]], dim=1)
+                next_state.append(stacks[name][:, 1:].flatten(1))
+            if self._history_shapes:
+                next_state.append(ones)
+            if self._spaces.memory:
+                stacks[MEMORY] = memory[:, None]
+        for image in self._spaces.images:
+            stacks[image.name] = stacks[image.name].to(torch.uint8)
+        if MASK in inputs:
+            stacks[MASK] = inputs[MASK][:, None]
         decision = self.policy.decide(stacks, self._noise(ones))
-        carried += [] if decision.memory is None else [decision.memory]
-        return self._to_env(decision.actions), *([torch.cat(carried, dim=1)] if carried else [])
+        if decision.memory is not None:
+            next_state.append(decision.memory)
+        actions = self._to_env(decision.actions)
+        if next_state:
+            return actions, torch.cat(next_state, dim=1)
+        return (actions,)
 
     def _frames(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        """`Spaces.encode` for a batch, as tensor operations."""
         images = zip(self._spaces.images, self.readers, strict=True)
-        frames, columns = {image.name: read(inputs[label(image, "observation")]) for image, read in images}, []
+        frames = {image.name: read(inputs[label(image, "observation")]) for image, read in images}
+        columns = []
         for part in self._spaces.vector_parts:
             values = inputs[label(part, "observation")]
             if isinstance(part, Choice):
                 values = (values[:, None] == torch.arange(part.start, part.start + part.width)).float()
             columns.append(values.reshape(-1, part.width))
-        return frames | ({VECTOR: torch.cat(columns, dim=1)} if columns else {})
+        if columns:
+            frames[VECTOR] = torch.cat(columns, dim=1)
+        return frames
 
     def _noise(self, ones: Tensor) -> Tensor:
-        zeros = ones.new_zeros(ones.shape[0], *self._spaces.actions.noise(np.random.default_rng()).shape)
+        noise_shape = self._spaces.actions.noise(np.random.default_rng()).shape
+        zeros = ones.new_zeros(ones.shape[0], *noise_shape)
         if not self._sampled:
             return zeros
         if self._spaces.discrete:
-            return -(-torch.rand_like(zeros).clamp(1e-10, 1 - 1e-7).log()).log()
+            uniform = torch.rand_like(zeros).clamp(1e-10, 1 - 1e-7)
+            return -(-uniform.log()).log()  # Gumbel noise
         return torch.randn_like(zeros)
 
     def _to_env(self, actions: Tensor) -> Tensor:

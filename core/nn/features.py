@@ -7,26 +7,30 @@ from torch import Tensor, nn
 from mentee.core.settings import NetworkSettings
 from mentee.core.spaces import Numbers, Spaces
 
-# A few demonstrations leave many numbers nearly still. Divided by their own deviation, those would swamp the rest as
-# soon as the agent moved them. The floor is lower only where the whole observation is on a smaller scale, or
-# where a number's own bounds are.
-_LEAST_DEVIATION, _LEAST_SHARE_OF_LARGEST = 0.05, 0.25
+# A floor on each standard deviation. A few demonstrations leave many numbers nearly constant. Divided by their own
+# deviation, those would swamp the rest as soon as the agent moved them.
+_LEAST_DEVIATION = 0.05
+# The floor is at most this share of the largest deviation, or of a number's own range, for inputs on a smaller scale.
+_LEAST_SHARE_OF_LARGEST = 0.25
+# Differences get this share of the floor.
 _FINER_FOR_DIFFERENCES = 0.4
-# Of the noise that imitation adds, in deviations. The numbers behind a difference get much more, so that the policy
-# learns to act on the difference, which carries over to positions that no demonstration had.
-_NOISE, _NOISE_BEHIND_DIFFERENCES = 0.1, 1.0
+# The augmentation noise that imitation adds, in standard deviations.
+_NOISE = 0.1
+# The two numbers behind a difference get much more, so that the policy learns to act on the difference, which
+# generalises to positions that no demonstration had.
+_NOISE_BEHIND_DIFFERENCES = 1.0
 
 
 class Features(nn.Module):
-    """The standardised vector, and the differences of chosen pairs of its numbers.
+    """Standardises the observation vector, after appending the differences that `network.differences` lists.
 
-    The statistics are fitted once. Running ones would move a cloned policy's inputs from under it.
+    The statistics are fitted once, to the demonstrations. Running ones would shift the inputs of a cloned policy.
     """
 
     mean: Tensor
     scale: Tensor
     pairs: Tensor
-    noise: Tensor  # the deviation, for each feature, of what imitation adds to it
+    noise: Tensor  # the standard deviation of each feature's augmentation noise
 
     def __init__(self, spaces: Spaces, network: NetworkSettings) -> None:
         super().__init__()
@@ -40,25 +44,27 @@ class Features(nn.Module):
         self.register_buffer("scale", torch.ones_like(noise))
 
     def fit(self, vectors: Tensor) -> None:
-        """`vectors` is [samples, width]."""
+        """Set the statistics from the demonstrations' vectors, [samples, width]."""
         deviation, mean = torch.std_mean(self._with_differences(vectors).double(), dim=0, correction=0)
         least = min(_LEAST_DEVIATION, _LEAST_SHARE_OF_LARGEST * float(deviation.max())) or 1.0
         floors = torch.full_like(deviation, least)
         floors[vectors.shape[1] :] *= _FINER_FOR_DIFFERENCES
         for part, columns in self._spaces.vector_layout():
-            for index, span in part.tiny_ranges if isinstance(part, Numbers) else ():
-                floors[columns.start + index] = min(least, _LEAST_SHARE_OF_LARGEST * span)
-        if len(moving := deviation[deviation > 0]):
-            # One that never moved, such as the goal of a single demonstration, is taken to be like the others.
+            if isinstance(part, Numbers):
+                for index, span in part.tiny_ranges:
+                    floors[columns.start + index] = min(least, _LEAST_SHARE_OF_LARGEST * span)
+        moving = deviation[deviation > 0]
+        if len(moving):
+            # A number that never moved, such as the goal of a single demonstration, is taken to be like the others.
             deviation = deviation.where(deviation > 0, moving.median())
         self.mean.copy_(mean)
         self.scale.copy_(1 / deviation.maximum(floors))
 
     def forward(self, vectors: Tensor) -> Tensor:
         standardised = (self._with_differences(vectors) - self.mean) * self.scale
-        # The agent may go far beyond the demonstrations. Such values are squeezed, and stay distinct.
-        near = standardised.clamp(-10, 10)
-        return near + (standardised - near).asinh()
+        # The agent may go far beyond the demonstrations. Compress such values, since clipping would make them equal.
+        clipped = standardised.clamp(-10, 10)
+        return clipped + (standardised - clipped).asinh()
 
     def _with_differences(self, vectors: Tensor) -> Tensor:
         if not self.pairs.numel():
@@ -68,11 +74,12 @@ class Features(nn.Module):
 
 
 def feature_width(spaces: Spaces, network: NetworkSettings) -> int:
-    """How many numbers the networks read for one vector."""
+    """Return how many numbers the networks read for one vector, differences included."""
     return spaces.vector_width + len(network.differences)
 
 
 def features_objection(spaces: Spaces, network: NetworkSettings) -> str | None:
+    """Explain why `network.differences` cannot be used with these spaces and settings, or return None."""
     if not network.differences:
         return None
     if not network.fitted or network.has_user_encoder:

@@ -1,4 +1,4 @@
-"""The pieces that networks are built from."""
+"""The building blocks of networks: orthogonal initialisation, convolutional encoders and a GRU."""
 
 import math
 from typing import TypeVar
@@ -14,6 +14,7 @@ Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
 
 
 def orthogonal(layer: Layer, gain: float = math.sqrt(2)) -> Layer:
+    """Give a layer orthogonal weights and zero biases, and return it."""
     nn.init.orthogonal_(layer.weight, gain)
     if layer.bias is not None:
         nn.init.zeros_(layer.bias)
@@ -21,6 +22,8 @@ def orthogonal(layer: Layer, gain: float = math.sqrt(2)) -> Layer:
 
 
 class ImageEncoder(nn.Module):
+    """A CNN over one image's frame stack: plain convolutions, or IMPALA's ResNet. It outputs `width` features."""
+
     def __init__(self, image: Image, stack: int, network: NetworkSettings) -> None:
         super().__init__()
         height, width, channels = image.shape
@@ -30,7 +33,9 @@ class ImageEncoder(nn.Module):
             for filters in network.channels:
                 entry = orthogonal(nn.Conv2d(channels, filters, 3, padding=1), gain=1)
                 self.layers.extend([entry, nn.MaxPool2d(3, 2, padding=1), _Residual(filters), _Residual(filters)])
-                height, width, channels = -(-height // 2), -(-width // 2), filters
+                height = math.ceil(height / 2)
+                width = math.ceil(width / 2)
+                channels = filters
             self.layers.append(nn.ReLU())
         else:
             for filters, kernel, stride in network.convolutions:
@@ -40,7 +45,9 @@ class ImageEncoder(nn.Module):
                         "Use smaller kernels or strides, or a larger env.size."
                     )
                 self.layers.extend([orthogonal(nn.Conv2d(channels, filters, kernel, stride)), nn.ReLU(inplace=True)])
-                height, width, channels = (height - kernel) // stride + 1, (width - kernel) // stride + 1, filters
+                height = (height - kernel) // stride + 1
+                width = (width - kernel) // stride + 1
+                channels = filters
         self.layers.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.width = height * width * channels
 
@@ -50,7 +57,7 @@ class ImageEncoder(nn.Module):
 
 
 class _Residual(nn.Module):
-    """A block of IMPALA's ResNet (Espeholt et al.). It starts near the identity, so that depth does not swell it."""
+    """A block of IMPALA's ResNet (Espeholt et al.). It starts near the identity, so depth does not inflate outputs."""
 
     def __init__(self, filters: int) -> None:
         super().__init__()
@@ -62,7 +69,7 @@ class _Residual(nn.Module):
 
 
 def as_channels(frames: Tensor) -> Tensor:
-    """[B, stack, height, width, channels] as [B, height, width, stack × channels]."""
+    """Rearrange frame stacks from [B, stack, height, width, channels] to [B, height, width, stack × channels]."""
     count, stack, height, width, channels = frames.shape
     if stack == 1:
         return frames[:, 0]
@@ -77,7 +84,7 @@ def as_channels(frames: Tensor) -> Tensor:
 
 
 class Memory(nn.Module):
-    """A GRU (Cho et al.). It is written out in dense layers, so that it can restart within a batch's sequences."""
+    """A GRU (Cho et al.), written with dense layers so that its state can be reset in the middle of a sequence."""
 
     def __init__(self, inputs: int, width: int) -> None:
         super().__init__()
@@ -88,17 +95,26 @@ class Memory(nn.Module):
             self.from_input.bias[width : 2 * width] = torch.linspace(0, math.log(100), width)
 
     def forward(self, features: Tensor, stored: Tensor, follows: Tensor | None) -> Tensor:
-        """The state after each step. `stored` has the one before it, as the actor had it, and `follows` is FOLLOWS."""
+        """Return the recurrent state after each step.
+
+        `stored` has the state before each step, as the env runner had it. `follows` is the `FOLLOWS` input, or None if
+        the steps are independent.
+        """
         inputs = self.from_input(features)
         if follows is None:
             return self._step(inputs, stored)
         states = [stored[: follows.shape[1]]]
-        for now, kept, goes_on in zip(*(x.unflatten(0, follows.shape) for x in (inputs, stored)), follows, strict=True):
-            states.append(self._step(now, torch.where(goes_on[:, None], states[-1], kept)))
+        inputs_by_time = inputs.unflatten(0, follows.shape)
+        stored_by_time = stored.unflatten(0, follows.shape)
+        for inputs_t, stored_t, follows_t in zip(inputs_by_time, stored_by_time, follows, strict=True):
+            previous = torch.where(follows_t[:, None], states[-1], stored_t)
+            states.append(self._step(inputs_t, previous))
         return torch.cat(states[1:])
 
     def _step(self, inputs: Tensor, state: Tensor) -> Tensor:
         sizes = [2 * state.shape[1], state.shape[1]]
-        (gates, news), (state_gates, echo) = inputs.split(sizes, 1), self.from_state(state).split(sizes, 1)
-        reset, keep = (gates + state_gates).sigmoid().chunk(2, 1)
-        return torch.addcmul(news, reset, echo).tanh().lerp(state, keep)
+        input_gates, input_candidate = inputs.split(sizes, 1)
+        state_gates, state_candidate = self.from_state(state).split(sizes, 1)
+        reset, keep = (input_gates + state_gates).sigmoid().chunk(2, 1)
+        candidate = torch.addcmul(input_candidate, reset, state_candidate).tanh()
+        return candidate.lerp(state, keep)

@@ -1,4 +1,4 @@
-"""Observation normalisers. Their statistics are buffers, so they reach the actors with the weights."""
+"""Observation normalisers. Their statistics are buffers, so they reach the env runners with the weights."""
 
 import numpy as np
 import torch
@@ -8,17 +8,21 @@ from mentee.core.settings import NetworkSettings
 from mentee.core.spaces import Image
 from mentee.core.system.devices import upload
 
-# A rollout gives one frame in 16, and no fewer than 61, since neighbours are nearly alike.
-_THINNING, _FEWEST_FRAMES = 16, 61
-# In grey levels. On a screen that hardly changes, the little that does would otherwise be magnified without bound.
+# Image statistics use one frame in 16 of a rollout, and no fewer than 61, since neighbouring frames are nearly alike.
+_FRAME_STRIDE = 16
+_FEWEST_FRAMES = 61
+# A floor on the pixels' standard deviation, in grey levels. On a screen that hardly changes, the little that does
+# would otherwise be magnified without bound.
 _LEAST_DEVIATION = 16
-
-
-# A deviation below this share of the mean is float32's rounding. Below the second, its inverse would overflow.
-_ROUNDING, _SMALLEST_INVERTIBLE = 2e-7, 1e-37
+# A standard deviation below this share of the mean is only float32's rounding error.
+_ROUNDING = 2e-7
+# The inverse of a standard deviation below this would overflow.
+_SMALLEST_INVERTIBLE = 1e-37
 
 
 class RunningMoments(nn.Module):
+    """Standardises values by their running mean and variance, and clips the result to ±10."""
+
     count: Tensor
     mean: Tensor
     variance: Tensor
@@ -32,6 +36,7 @@ class RunningMoments(nn.Module):
         self.register_buffer("scale", torch.ones(shape))
 
     def update(self, samples: Tensor) -> None:
+        """Add a batch of samples, along the first axis, to the statistics."""
         self.count += len(samples)
         share = len(samples) / self.count
         variance, mean = torch.var_mean(samples, dim=0, correction=0)
@@ -40,29 +45,35 @@ class RunningMoments(nn.Module):
         self.variance.copy_((1 - share) * (self.variance + share * shift.square()) + share * variance)
         # A quantity that has never varied, such as a reward not yet found, has no scale to divide by.
         deviation = self.variance.sqrt()
-        self.scale.copy_(torch.where(deviation > _ROUNDING * self.mean.abs() + _SMALLEST_INVERTIBLE, 1 / deviation, 1))
+        has_varied = deviation > _ROUNDING * self.mean.abs() + _SMALLEST_INVERTIBLE
+        self.scale.copy_(torch.where(has_varied, 1 / deviation, 1))
 
     def forward(self, values: Tensor) -> Tensor:
         return ((values - self.mean) * self.scale).clamp(-10, 10)
 
 
 class ImageNormaliser(nn.Module):
-    """Centred, a still background is 0, and no longer drowns the few pixels that matter."""
+    """Scales pixels, hides the rows in `network.blank` and, with `network.centre`, subtracts the running mean image.
+
+    Centring makes a still background 0, so that it no longer drowns out the few pixels that matter.
+    """
 
     gain: Tensor
 
     def __init__(self, image: Image, network: NetworkSettings, dtype: torch.dtype) -> None:
         super().__init__()
-        self.name, self._blank, self._dtype = image.name, network.blank, dtype
+        self.name = image.name
+        self._blank = network.blank
+        self._dtype = dtype
         self.moments = RunningMoments(*image.shape) if network.centre else None
         self.register_buffer("gain", torch.tensor(1 / 255), persistent=network.centre)
 
     def update(self, frames: np.ndarray) -> None:
-        """`frames` is [T, N, height, width, channels]."""
+        """Add a subsample of `frames`, [T, N, height, width, channels], to the statistics."""
         if self.moments is None:
             return
         count = len(frames) * frames.shape[1]
-        chosen = np.unique(np.linspace(0, count - 1, max(_FEWEST_FRAMES, count // _THINNING), dtype=np.int64))
+        chosen = np.unique(np.linspace(0, count - 1, max(_FEWEST_FRAMES, count // _FRAME_STRIDE), dtype=np.int64))
         self.moments.update(upload(frames[np.divmod(chosen, frames.shape[1])], self.gain.device).float())
         # One gain for all pixels: a scale for each would make noise as loud as signal.
         self.gain.copy_(0.5 / self.moments.variance.mean().sqrt().clamp(min=_LEAST_DEVIATION))

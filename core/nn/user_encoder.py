@@ -1,4 +1,4 @@
-"""A user's `torch.nn.Module` as the encoder."""
+"""Adapts a user's `torch.nn.Module` to serve as the encoder."""
 
 import copy
 from typing import Any, Self
@@ -14,62 +14,72 @@ from mentee.core.nn.layers import as_channels
 from mentee.core.settings import NetworkSettings
 from mentee.core.spaces import VECTOR, Spaces, label
 
-_PROBES = 2
+# The size of the blank batch on which an encoder is tried out.
+_PROBE_ROWS = 2
 # The least share that one batch has in running statistics.
 _MOMENTUM = 0.01
 
 
 class UserEncoder(nn.Module):
-    """Gives it the observation's parts in their own shapes: one tensor, or a dictionary of them if they are nested."""
+    """Builds and wraps the module that `network.encoder` names.
+
+    The module gets the observation's parts in their own shapes: one tensor, or a dictionary if they are nested.
+    """
 
     def __init__(self, spaces: Spaces, network: NetworkSettings) -> None:
         super().__init__()
-        self._spaces, name = spaces, network.encoder
+        self._spaces = spaces
+        name = network.encoder
         if not user_code.is_code(name):
             hint = nearest(name, ("plain", "impala")) or " Write plain, impala, or module:Class for your own."
             raise MenteeError(f"network.encoder: there is no {name}.{hint}")
-        maker = user_code.find(name, "network.encoder", nn.Module, functions=True)
-        if isinstance(maker, nn.Module) and network.kwargs:
+        factory = user_code.find(name, "network.encoder", nn.Module, functions=True)
+        if isinstance(factory, nn.Module) and network.kwargs:
             raise MenteeError("network.kwargs are for a class, and network.encoder is a module that is built already.")
         probe = self._parts(_blank_inputs(spaces))
         shapes = _unwrapped({key: tuple(part.shape[1:]) for key, part in probe.items()})
         try:
-            self.module = copy.deepcopy(maker) if isinstance(maker, nn.Module) else maker(shapes, **network.kwargs)
+            self.module = (
+                copy.deepcopy(factory) if isinstance(factory, nn.Module) else factory(shapes, **network.kwargs)
+            )
             with torch.no_grad():
                 features = self.module.eval()(_unwrapped(probe))
         except Exception as error:
             raise MenteeError(
                 f"network.encoder: {name} fails on observations of shape {shapes}: {type(error).__name__}: {error}"
             ) from error
-        if not isinstance(features, Tensor) or features.shape[:1] != (_PROBES,):
+        if not isinstance(features, Tensor) or features.shape[:1] != (_PROBE_ROWS,):
             raise MenteeError(f"network.encoder: {name} should return one tensor, with a row for each observation.")
         self.width = features[0].numel()
         norms: list[Any] = [layer for layer in self.modules() if isinstance(layer, _BatchNorm)]
-        # Those that came with statistics keep them.
+        # Pretrained batch norms keep the statistics that they came with.
         self.fresh_norms = [layer for layer in norms if layer.track_running_stats and _has_no_statistics(layer)]
         self.train()
 
     @torch.no_grad()
     def update_statistics(self, inputs: Inputs, may_begin: bool) -> None:
-        """Move each fresh batch norm's statistics towards these inputs'.
+        """Move the running statistics of each batch norm that came without any towards those of these inputs.
 
-        A policy that has been trained without any would be wrecked by them, so they begin only if they `may_begin`.
+        A layer's first update happens only if `may_begin`, since it would wreck a policy that was trained without them.
         """
         if len(next(iter(inputs.values()))) < 2:
             return
         for layer in self.fresh_norms:
-            if (batches := int(layer.num_batches_tracked)) or may_begin:
-                layer.train().momentum = max(_MOMENTUM, 1 / (batches + 1))
+            batches = int(layer.num_batches_tracked)
+            if batches or may_begin:
+                layer.train()
+                layer.momentum = max(_MOMENTUM, 1 / (batches + 1))
         self({name: tensor.float() for name, tensor in inputs.items()})
         self.train()
 
     def train(self, mode: bool = True) -> Self:
-        """Dropout and batch statistics would make the learner's policy differ from the one that acted."""
+        """Stay in eval mode: dropout and batch statistics would make the learner's policy differ from the actors'."""
         super().train(False)
         for layer in self.modules():
             # cuDNN gives no gradient for these in eval mode.
             if isinstance(layer, nn.RNNBase):
-                layer.train().dropout = 0.0
+                layer.train()
+                layer.dropout = 0.0
         return self
 
     def forward(self, inputs: Inputs) -> Tensor:
@@ -80,16 +90,19 @@ class UserEncoder(nn.Module):
         parts = {label(image): as_channels(inputs[image.name]).permute(0, 3, 1, 2) for image in spaces.images}
         if spaces.vector_parts:
             columns = inputs[VECTOR].split([part.width for part in spaces.vector_parts], dim=-1)
-            stack = [spaces.stack] * (spaces.stack > 1)
+            stack = [spaces.stack] if spaces.stack > 1 else []
             for part, numbers in zip(spaces.vector_parts, columns, strict=True):
                 parts[label(part)] = numbers.reshape(-1, *stack, *part.shape)
-        # Copies in the usual layout, since the user's code may view them, or write into them.
+        # Contiguous copies, since the user's code may call `view` on them, or write into them.
         return {key: part.clone(memory_format=torch.contiguous_format) for key, part in parts.items()}
 
 
 @torch.no_grad()
 def check_user_encoder(spaces: Spaces, network: NetworkSettings) -> None:
-    """The learner, each actor and each later program build their own, and share only its `state_dict`."""
+    """Raise an error unless the encoder's `state_dict` determines its output.
+
+    The learner, each env runner and each later program build their own encoder, and share only the `state_dict`.
+    """
     with torch.random.fork_rng(devices=[]):
         original, twin = UserEncoder(spaces, network), UserEncoder(spaces, network)
         twin.load_state_dict(original.state_dict())
@@ -108,9 +121,10 @@ def _has_no_statistics(layer: Any) -> bool:
 def _blank_inputs(spaces: Spaces) -> Inputs:
     return {
         name: torch.from_numpy(array).float()
-        for name, array in spaces.empty_observations(_PROBES, spaces.stack).items()
+        for name, array in spaces.empty_observations(_PROBE_ROWS, spaces.stack).items()
     }
 
 
 def _unwrapped(parts: dict[str, Any]) -> Any:
+    """Return the only part of an observation that is not nested, whose label is empty, or else all the parts."""
     return parts.get("", parts)

@@ -1,4 +1,4 @@
-"""What the hardware can do, and how data reaches it."""
+"""Queries the hardware (cores, GPUs and memory), and moves data to a device."""
 
 import ctypes
 import platform
@@ -11,7 +11,9 @@ import torch
 from torch import Tensor
 
 CPU = torch.device("cpu")
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+# Parameters of glibc's mallopt.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
 # For each version of cgroups: a container's limit, its use, and its statistics.
 _CGROUP_FILES = [
     [Path("/sys/fs/cgroup", name) for name in ("memory.max", "memory.current", "memory.stat")],
@@ -20,7 +22,7 @@ _CGROUP_FILES = [
 
 
 def usable_cores() -> int:
-    """Within this process's affinity, and any container's quota."""
+    """Count the cores that this process may use, given its affinity and any container's quota."""
     from loky import cpu_count
 
     return int(cpu_count())
@@ -31,19 +33,21 @@ def usable_gpus() -> int:
 
 
 def gpu_trouble() -> str | None:
-    """Why this PyTorch cannot compute on a GPU here, if it cannot."""
+    """Explain why PyTorch cannot use a GPU here, or return None if it can."""
     if not torch.backends.cuda.is_built():
         return "this build of PyTorch has no CUDA"
     if not torch.cuda.device_count() or not torch.cuda.is_available():
         return "PyTorch sees no GPU, or its driver is too old"
     major, minor = torch.cuda.get_device_capability()
-    built = [int(digits) for name in torch.cuda.get_arch_list() if (digits := name.removeprefix("sm_")).isdecimal()]
+    architectures = [name.removeprefix("sm_") for name in torch.cuda.get_arch_list()]
+    built = [int(digits) for digits in architectures if digits.isdecimal()]
     if built and 10 * major + minor < min(built):
         return f"this build of PyTorch has no code for a GPU as old as the {torch.cuda.get_device_name()}"
     return None
 
 
 def free_memory(device: torch.device = CPU) -> int:
+    """Return the free bytes on a device. For the CPU it respects any container's limit."""
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device)[0]
     available = psutil.virtual_memory().available
@@ -57,7 +61,10 @@ def free_memory(device: torch.device = CPU) -> int:
 
 
 def keep_freed_memory() -> None:
-    """By default glibc hands each update's tensors back to the kernel, and the next update faults them in again."""
+    """Make glibc keep freed memory for reuse.
+
+    By default it hands each update's tensors back to the kernel, and the next update faults them in again.
+    """
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)  # the most that it takes
@@ -71,7 +78,7 @@ def has_fast_bfloat16(device: torch.device) -> bool:
 
 
 def finish_work(device: torch.device) -> None:
-    """Wait for this thread's stream asleep. `synchronize` would spin, on a core that an emulator could use."""
+    """Sleep until this thread's CUDA stream is done. `synchronize` would spin, on a core that an emulator could use."""
     if device.type == "cuda":
         done = torch.cuda.Event(blocking=True)
         done.record()
@@ -79,6 +86,7 @@ def finish_work(device: torch.device) -> None:
 
 
 def upload(array: np.ndarray, device: torch.device) -> Tensor:
+    """Return an array as a tensor on the device. A copy to a GPU is asynchronous, and on a CPU memory may be shared."""
     # Arrays from Ray's object store are read-only, which tensors cannot be.
     tensor = torch.from_numpy(array if array.flags.writeable else array.copy())
     return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)

@@ -1,4 +1,4 @@
-"""Files: paths as users write them, and writes and reads that a crash cannot leave half done."""
+"""File utilities: atomic writes, reads of logs that a crash may have damaged, and paths."""
 
 import json
 import os
@@ -14,16 +14,21 @@ _LONGEST_PARENT = 18  # Ray adds about 70 characters to the folder's own
 
 
 def write_atomically(path: Path, data: bytes, mode: int = 0o666, keep_as: str | None = None) -> None:
-    """`keep_as` is the name, in the same folder, under which what was there stays."""
+    """Write a file so that a crash leaves either the old content or the new.
+
+    With `keep_as`, the old file is kept under that name, in the same folder.
+    """
     partial = f".{path.name}.partial"
     with ExitStack() as stack:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            # By descriptor, so that a folder which is renamed meanwhile still gets the whole file.
-            stack.callback(os.close, folder := os.open(path.parent, os.O_RDONLY))
+            # Work through a descriptor, so that a folder which is renamed meanwhile still gets the whole file.
+            folder = os.open(path.parent, os.O_RDONLY)
+            stack.callback(os.close, folder)
             stack.callback(_remove, partial, folder)
             _remove(partial, folder)
-            with os.fdopen(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder), "wb") as file:
+            descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)
+            with os.fdopen(descriptor, "wb") as file:
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
@@ -41,18 +46,18 @@ def _remove(name: str, folder: int) -> None:
 
 
 def set_aside(path: Path) -> Path:
-    """Rename it, so that it is neither read nor replaced."""
+    """Rename a path to an unused `NAME.aside-N`, so that it is neither read nor replaced. Return the new path."""
     names = (path.with_name(f"{path.name}.aside-{number}") for number in count(1))
     return path.rename(next(name for name in names if not name.exists()))
 
 
 def whole_lines(path: Path) -> list[bytes]:
-    """Of a log that may not exist yet, and whose last line may be half written."""
+    """Return the complete lines of a log. It may not exist yet, and its last line may be half written."""
     return path.read_bytes().split(b"\n")[:-1] if path.exists() else []
 
 
 def parse_row(line: bytes) -> dict[str, Any] | None:
-    """A row of metrics, or None if it is damaged. A power cut leaves NUL bytes where rows were to be."""
+    """Parse a row of metrics, or return None if it is damaged. A power cut leaves NUL bytes in place of rows."""
     with suppress(ValueError):
         row = json.loads(line.strip(b"\0"))
         if isinstance(row, dict) and isinstance(row.get("steps"), int):
@@ -61,16 +66,19 @@ def parse_row(line: bytes) -> dict[str, Any] | None:
 
 
 def last_row(path: Path) -> dict[str, Any]:
-    """The last whole one."""
+    """Return the last undamaged row of a metrics file, or an empty dictionary."""
     return next(filter(None, map(parse_row, reversed(whole_lines(path)))), {})
 
 
 def socket_folder(prefix: str, parent: str | None = None) -> Path:
-    """A new temporary one, for its owner alone. A socket's path is limited to about 100 characters."""
+    """Create an owner-only temporary folder with a short path, since a socket's is limited to about 100 characters."""
     parent = parent or tempfile.gettempdir()
-    return Path(tempfile.mkdtemp(prefix=prefix, dir=parent if len(os.fsencode(parent)) <= _LONGEST_PARENT else "/tmp"))
+    if len(os.fsencode(parent)) > _LONGEST_PARENT:
+        parent = "/tmp"
+    return Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
 
 
 def users_path(path: str | os.PathLike[str]) -> Path:
+    """Return a path as the user typed it, with any leading `~` expanded."""
     # Path.expanduser raises for a name that merely begins with a tilde.
     return Path(os.path.expanduser(path))  # noqa: PTH111

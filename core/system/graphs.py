@@ -1,4 +1,4 @@
-"""Replays a fixed-shape function of tensors as one CUDA graph. On a CPU it is the function itself."""
+"""Captures a function of tensors as a CUDA graph, and replays it."""
 
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
@@ -15,8 +15,10 @@ EAGER_CALLS = 3
 
 
 def graphed(function: Callable[..., Output], device: torch.device, fixed: bool = True) -> Callable[..., Output]:
-    """`function` must take everything that varies as tensors, and change state only in place. One that is not
-    known to be `fixed` in this way is left as it is.
+    """Wrap `function` so that it runs as one CUDA graph for each set of argument shapes.
+
+    The function must take everything that varies as tensors, and change state only in place. Pass `fixed=False` if that
+    is not certain: the function is then returned unchanged, as it is on a CPU.
 
     Each call overwrites the tensors that the last one returned.
     """
@@ -34,6 +36,8 @@ def graphed(function: Callable[..., Output], device: torch.device, fixed: bool =
 
 
 class _Capture(Generic[Output]):
+    """The graph for one set of shapes. It runs eagerly a few times, is captured, and is replayed from then on."""
+
     def __init__(self, function: Callable[..., Output]) -> None:
         self._function = function
         self._stream = torch.cuda.Stream()

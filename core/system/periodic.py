@@ -24,7 +24,7 @@ class PeriodicThread:
 
 
 class Throttle:
-    """Lets something happen at once, and then at most every `seconds`."""
+    """A rate limiter: `is_due` is true on the first call, and then at most once every `seconds`."""
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds

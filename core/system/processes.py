@@ -1,4 +1,4 @@
-"""Cleans up after this process however it ends, SIGKILL included."""
+"""Cleans up child processes and temporary files however this process ends, SIGKILL included."""
 
 import os
 import signal
@@ -17,18 +17,21 @@ from mentee.core.system.periodic import PeriodicThread
 # children and its process group. The last line on the pipe lists the processes to kill.
 _SCRIPT = """exec 3<&0
 { while read -r line <&3; do pids=$line; done; [ -z "$pids" ] || kill -9 $pids; rm -rf -- "$@"; } &"""
-_LOOKING_SECONDS = 1
+_POLL_SECONDS = 1
 
-_unshared: weakref.WeakSet[Any] = weakref.WeakSet()
+_closed_in_forks: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def keep_from_forks(file: Any) -> None:
-    """A forked child would hold it open after this process has ended, and so keep a lock, or a reaper waiting."""
-    _unshared.add(file)
+    """Close this file in every forked child.
+
+    A child would otherwise hold it open after this process has ended, and so keep a lock, or keep a reaper waiting.
+    """
+    _closed_in_forks.add(file)
 
 
 def _close_in_child() -> None:
-    for file in _unshared:
+    for file in _closed_in_forks:
         file.close()
 
 
@@ -36,7 +39,7 @@ os.register_at_fork(after_in_child=_close_in_child)
 
 
 class Reaper:
-    """Kills the child `pid`, if any, and removes `paths` once this process is gone."""
+    """A detached shell that kills the child `pid`, if any, and removes `paths` once this process is gone."""
 
     def __init__(self, pid: int | None, paths: Iterable[str | Path]) -> None:
         shell = subprocess.Popen(
@@ -54,25 +57,26 @@ class Reaper:
         self.assign([pid] if pid else [])
 
     def assign(self, pids: Iterable[int]) -> None:
-        """These are now the ones to kill."""
+        """Replace the list of processes to kill."""
         with suppress(BrokenPipeError):
             self._pipe.write(" ".join(map(str, pids)).encode() + b"\n")
 
     def dismiss(self) -> None:
-        """The child has ended: remove the paths now."""
+        """Remove the paths now, and kill nothing. Call it once the child has ended."""
         self.assign([])
         self._pipe.close()
 
 
 class DescendantReaper:
-    """Kills the processes that descend from this one from now on, such as an environment's, should this be killed."""
+    """Kills this process's new descendants, such as an environment's subprocesses, if this process is killed."""
 
     def __init__(self) -> None:
         self._earlier = set(psutil.Process().children(recursive=True))
         self._reaper = Reaper(None, [])
-        self._thread = PeriodicThread("reaper", _LOOKING_SECONDS, self.look)
+        self._thread = PeriodicThread("reaper", _POLL_SECONDS, self.look)
 
     def look(self) -> None:
+        """Update the list of descendants to kill. A background thread also does so periodically."""
         self._reaper.assign(child.pid for child in set(psutil.Process().children(recursive=True)) - self._earlier)
 
     def close(self) -> None:
@@ -82,7 +86,7 @@ class DescendantReaper:
 
 @contextmanager
 def shielding_children(*signals: signal.Signals) -> Iterator[None]:
-    """Processes that start inside this never get these signals, and so last until the checkpoint is written."""
+    """Start child processes with these signals blocked, so that they last until the checkpoint is written."""
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signals)
     try:
         yield

@@ -1,0 +1,1 @@
+"""The learner's replay buffers, and the readers that fill them from the store."""

@@ -1,4 +1,4 @@
-"""The learner's own copy of a stream, from which it draws batches without waiting on the network."""
+"""The replay buffer: the learner's local copy of a stream, which it samples without waiting on the network."""
 
 import math
 from collections import deque
@@ -17,7 +17,11 @@ from mentee.replay.buffer.frames import make_rings
 
 
 class ReplayBuffer:
-    """Holds the newest `capacity` steps in memory that is set aside at the start. It implements `Replay`."""
+    """A preallocated ring buffer of the newest `capacity` steps. It implements `Replay`, which documents the sampling.
+
+    Each frame is stored once, and frame stacks are put together when a batch is sampled. `setting` is the name of the
+    setting that gave the capacity, for error messages.
+    """
 
     def __init__(
         self,
@@ -29,14 +33,17 @@ class ReplayBuffer:
         setting: str = "replay.capacity",
     ) -> None:
         self.capacity = capacity
-        self.drawn = 0  # steps, over all batches so far
+        self.drawn = 0  # the steps sampled so far, over all batches
         self._spaces = spaces
-        self._algo, self._device, self._rng, self._setting = algo, device, rng, setting
-        # Beside one frame a step, each rollout brings its first stack and each ending its last frame. Should images
-        # need more room than this, for episodes of a few steps, the oldest steps leave early.
+        self._algo = algo
+        self._device = device
+        self._rng = rng
+        self._setting = setting
+        # Besides one frame for each step, each rollout brings its first stack, and each episode its final frame. If
+        # images need more room than this, as in episodes of a few steps, the oldest steps are evicted early.
         endings_per_step = 0.1 if spaces.images else 1
         self._ring_size = math.ceil(capacity * (1 + spaces.stack / algo.steps + endings_per_step)) + spaces.stack + 1
-        # Its rows, its action and its label, four numbers, and two places in the index of episodes.
+        # A step has its frame rows, an action and a label, four float32s, and two int64s in the episode index.
         bytes_per_step = 8 * (spaces.stack + 1) + 2 * spaces.actions.empty(1).nbytes + 16 + 16
         self._rings = make_rings(
             self._ring_size, spaces.empty_observations(), capacity * bytes_per_step, device, setting
@@ -45,7 +52,9 @@ class ReplayBuffer:
         self._actions, self._labels = spaces.actions.empty(2, capacity)
         self._rewards, self._returns, self._terminated, self._log_probs = np.empty((4, capacity), np.float32)
         self._index = EpisodeIndex(capacity)
-        self._oldest = self._steps_added = self._frames_added = 0
+        self._oldest = 0  # the number of the oldest step that has not been evicted
+        self._steps_added = 0
+        self._frames_added = 0
         self._chunks: deque[tuple[int, int]] = deque()  # for each: its first frame, and the step after its last
 
     @property
@@ -57,7 +66,9 @@ class ReplayBuffer:
         return range(self._oldest, self._steps_added)
 
     def add(self, rollout: Rollout) -> None:
-        (length, width), tables = rollout.rewards.shape, rollout.frames()
+        """Store a rollout, and evict the oldest steps if there is no room."""
+        length, width = rollout.rewards.shape
+        tables = rollout.frames()
         frame_count = len(next(iter(tables.values())))
         if rollout.steps > self.capacity or frame_count > self._ring_size:
             raise MenteeError(f"{self._setting} is too small for a chunk of {rollout.steps:,} steps. Raise it.")
@@ -69,8 +80,10 @@ class ReplayBuffer:
         self._labels[entries] = rollout.actions if rollout.labels is None else rollout.labels
         self._log_probs[entries] = rollout.log_probs
         self._rewards[entries] = rewards
-        known = rollout.returns
-        self._returns[entries] = learnt_returns(rollout.rewards, rollout.ended, self._algo) if known is None else known
+        if rollout.returns is None:
+            self._returns[entries] = learnt_returns(rollout.rewards, rollout.ended, self._algo)
+        else:
+            self._returns[entries] = rollout.returns
         self._terminated[entries] = rollout.terminated
         if tables.keys() != self._rings.keys():  # demonstrations have no memory, and may have no masks
             tables = self._spaces.empty_observations(frame_count) | tables
@@ -79,35 +92,37 @@ class ReplayBuffer:
         self._steps_added += rollout.steps
         self._chunks.append((self._frames_added, self._steps_added))
         self._frames_added += frame_count
+        # Evict the chunks whose frames have been overwritten, and then any steps beyond the capacity.
         while self._chunks[0][0] < self._frames_added - self._ring_size:
             self._oldest = max(self._oldest, self._chunks.popleft()[1])
         self._oldest = max(self._oldest, self._steps_added - self.capacity)
         self._index.add(rollout, rewards, steps, self._oldest)
 
     def examples(self, count: int, length: int = 1) -> ExpertBatch:
-        if self._spaces.memory:
-            steps, follows = self._sequences(max(1, count // length), min(count, length))
-            order = {FOLLOWS: upload(follows, self._device)}
-        else:
-            steps, order = self._rng.integers(self._oldest, self._steps_added, count), {}
+        if not self._spaces.memory:
+            return self.examples_at(self._rng.integers(self._oldest, self._steps_added, count))
+        steps, follows = self._draw_consecutive(max(1, count // length), min(count, length))
         examples = self.examples_at(steps)
-        return examples._replace(states=examples.states | order)
+        return examples._replace(states=examples.states | {FOLLOWS: upload(follows, self._device)})
 
     def examples_at(self, steps: np.ndarray) -> ExpertBatch:
         self.drawn += steps.size
         entries = steps.ravel() % self.capacity
-        actions, returns = upload(self._labels[entries], self._device), upload(self._returns[entries], self._device)
+        actions = upload(self._labels[entries], self._device)
+        returns = upload(self._returns[entries], self._device)
         return ExpertBatch(self._states(self._rows[entries, :-1]), actions, returns)
 
     def windows(self, count: int, length: int, recency: float = 0) -> SequenceBatch:
         quantiles = self._rng.random(count)
-        # With recency, this inverts the distribution function of an exponential that is cut off at the oldest step.
-        ages = -np.log1p(quantiles * np.expm1(-recency * self.steps)) / recency if recency else quantiles * self.steps
+        ages = quantiles * self.steps
+        if recency:
+            # The inverse CDF of an exponential distribution that is truncated at the oldest step.
+            ages = -np.log1p(quantiles * np.expm1(-recency * self.steps)) / recency
         first_steps = self._steps_added - 1 - np.minimum(ages.astype(np.int64), self.steps - 1)
         return self.windows_at(first_steps, length)
 
     def windows_at(self, first_steps: np.ndarray, length: int) -> SequenceBatch:
-        return self._paths(self._index.successors(first_steps, length))
+        return self._sequence_batch(self._index.successors(first_steps, length))
 
     def good_episodes(self, steps: int, teacher: float, quantile: float) -> GoodEpisodes:
         return self._index.good_episodes(steps, teacher, quantile)
@@ -115,28 +130,38 @@ class ReplayBuffer:
     def episodes(self, count: int, length: int, greed: float = 0, recency: float = 0) -> SequenceBatch:
         if not self._index.episodes:
             return self.windows(count, length)
-        return self._paths(self._index.draw(self._rng, count, length, greed, recency))
+        return self._sequence_batch(self._index.draw(self._rng, count, length, greed, recency))
 
     def latest_episodes(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        return self._index.returns[-count:], np.array([len(steps) for steps in self._index.episodes[-count:]])
+        lengths = np.array([len(steps) for steps in self._index.episodes[-count:]])
+        return self._index.returns[-count:], lengths
 
-    def _sequences(self, count: int, length: int) -> tuple[np.ndarray, np.ndarray]:
-        """[length, count] steps in the order of their arrival, which run on into the next game, and FOLLOWS."""
+    def _draw_consecutive(self, count: int, length: int) -> tuple[np.ndarray, np.ndarray]:
+        """Draw `count` sequences of step numbers, and return them with their `FOLLOWS` input, both [length, count].
+
+        The steps are in the order of their arrival, so a sequence may run on into the next episode.
+        """
         steps = self._oldest + (self._rng.integers(self.steps, size=count) + np.arange(length)[:, None]) % self.steps
         follows = np.zeros(steps.shape, bool)
         follows[1:] = self._index.successors(steps[:-1].ravel(), 2)[1].reshape(-1, count) == steps[1:]
         return steps, follows
 
-    def _paths(self, steps: np.ndarray) -> SequenceBatch:
+    def _sequence_batch(self, steps: np.ndarray) -> SequenceBatch:
+        """Gather the batch for these step numbers, [L, B], which are NO_STEP past a sequence's end."""
         valid = steps != NO_STEP
         self.drawn += int(np.count_nonzero(valid))
-        # Steps grow along a path, so this repeats each path's last step after its end.
+        # Step numbers rise along a sequence, so this pads each sequence with its last step.
         entries = np.maximum.accumulate(steps) % self.capacity
         rows = self._rows[entries]
         states = self._states(np.concatenate([rows[:1, :, :-1], rows[:, :, 1:]]))
-        outcomes = self._rewards[entries] * valid, valid.astype(np.float32), self._terminated[entries[-1:]]
-        columns = self._actions[entries], *outcomes, self._log_probs[entries]
-        return SequenceBatch(states, *(upload(array, self._device) for array in columns))
+        return SequenceBatch(
+            states=states,
+            actions=upload(self._actions[entries], self._device),
+            rewards=upload(self._rewards[entries] * valid, self._device),
+            valid=upload(valid.astype(np.float32), self._device),
+            terminated=upload(self._terminated[entries[-1:]], self._device),
+            log_probs=upload(self._log_probs[entries], self._device),
+        )
 
     def _states(self, rows: np.ndarray) -> Inputs:
         return {name: ring.gather(rows) for name, ring in self._rings.items()}

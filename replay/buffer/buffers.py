@@ -22,7 +22,7 @@ class Buffers:
             batch.rollouts = self.experience.pull()
 
     def rotate_demonstrations(self) -> None:
-        """Replace those that have been drawn with others, if the buffer cannot hold them all."""
+        """Swap other demonstrations into the buffer as it is sampled, if it cannot hold them all."""
         if self.expert:
             self.expert.rotate()
 
@@ -32,6 +32,6 @@ class Buffers:
             reader.store = store
 
     def sizes(self) -> dict[str, int]:
-        """The steps in each buffer, by the name of its metric."""
+        """Return the number of steps in each buffer, by the name of its metric."""
         readers = {"expert_steps": self.expert, "replay_steps": self.experience}
         return {name: reader.buffer.steps for name, reader in readers.items() if reader}

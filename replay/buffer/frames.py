@@ -1,4 +1,4 @@
-"""Rings of single frames: as tensors on the learner's device, or compressed where those would not fit."""
+"""Ring buffers of single frames: tensors on the learner's device, or compressed if those would not fit."""
 
 from typing import Protocol
 
@@ -12,31 +12,39 @@ from mentee.core.errors import MenteeError
 from mentee.core.spaces import Arrays
 from mentee.core.system.devices import CPU, free_memory, upload
 
-# Of free memory: the rest is for the store, the networks and the actors.
+# The share of free memory that a buffer may take. The rest is for the store, the networks and the actors.
 _USABLE_SHARE = 0.5
-# A cautious figure for one game screen under lz4.
+# A cautious estimate of lz4's compression ratio for one game screen.
 _COMPRESSION = 4
 # Python's header on a bytes object, its rounding, and the list's pointer to it.
 _BLOCK_OVERHEAD = 56
 
 
 class FrameRing(Protocol):
-    def write(self, rows: np.ndarray, frames: np.ndarray) -> None: ...
+    """Fixed-size storage for the frames of one named observation array, addressed by row."""
 
-    def gather(self, rows: np.ndarray) -> Tensor: ...
+    def write(self, rows: np.ndarray, frames: np.ndarray) -> None:
+        """Store one frame in each of these rows."""
+
+    def gather(self, rows: np.ndarray) -> Tensor:
+        """Return the frames in these rows on the learner's device, as [*rows.shape, *frame shape]."""
 
 
 def make_rings(
     size: int, examples: Arrays, other_bytes: int, device: torch.device, setting: str
 ) -> dict[str, FrameRing]:
-    """Room for `size` frames like each example, beside `other_bytes` of main memory. `setting` governs both."""
+    """Allocate a ring of `size` frames like each example, compressed only if plain tensors would not fit.
+
+    `other_bytes` is the main memory that the rest of the buffer needs. Errors advise lowering `setting`.
+    """
     spare = _USABLE_SHARE * free_memory()
     left = spare - other_bytes
     left_on_device = left if device == CPU else _USABLE_SHARE * free_memory(device)
     if left > 0 and size * sum(example.nbytes for example in examples.values()) < left_on_device:
         return {name: TensorRing(size, example, device) for name, example in examples.items()}
     needs = {name: size * _compressed_size(example) for name, example in examples.items()}
-    if (needed := sum(needs.values())) > left:
+    needed = sum(needs.values())
+    if needed > left:
         raise MenteeError(
             f"{setting} needs about {(needed + other_bytes) / 1e9:,.1f} GB on the learner, "
             f"where {spare / 1e9:,.1f} GB can be spared. Lower it."
@@ -52,6 +60,8 @@ def _compressed_size(example: np.ndarray) -> int:
 
 
 class TensorRing:
+    """A `FrameRing` that is one tensor on the learner's device."""
+
     def __init__(self, size: int, example: np.ndarray, device: torch.device) -> None:
         self._table = torch.empty((size, *example.shape), dtype=torch.from_numpy(example).dtype, device=device)
 
@@ -63,10 +73,14 @@ class TensorRing:
 
 
 class CompressedRing:
+    """A `FrameRing` in main memory that compresses each frame with lz4, within a `budget` of bytes."""
+
     def __init__(self, size: int, example: np.ndarray, device: torch.device, budget: float, setting: str) -> None:
         self._blocks = [b""] * size
-        self._example, self._device = example, device
-        self._bytes_left, self._setting = budget - size * _BLOCK_OVERHEAD, setting
+        self._example = example
+        self._device = device
+        self._bytes_left = budget - size * _BLOCK_OVERHEAD
+        self._setting = setting
 
     def write(self, rows: np.ndarray, frames: np.ndarray) -> None:
         for row, frame in zip(rows.tolist(), frames, strict=True):

@@ -9,8 +9,8 @@ from mentee.replay.store.chunks import Chunk
 
 EXPERT = "expert"
 EXPERIENCE = "experience"
-# Small chunks share a call, up to this much.
-_PARCEL_BYTES = 2**18
+# Small chunks are sent together, until they reach this size.
+_BYTES_PER_CALL = 2**18
 
 
 class StoreLost(MenteeError):
@@ -18,6 +18,8 @@ class StoreLost(MenteeError):
 
 
 class ChunkStore(Protocol):
+    """A store of named, append-only streams of chunks. A position in a stream is a count of steps."""
+
     def create(self, stream: str, capacity: int = 0, position: int = 0) -> None:
         """Start `stream` afresh, as if it had received `position` steps.
 
@@ -25,20 +27,24 @@ class ChunkStore(Protocol):
         """
 
     def append(self, stream: str, chunks: list[Chunk], writer: str, sequence: int) -> None:
-        """Each writer numbers its calls from 1. A number that was seen before is a retry, and adds nothing.
+        """Append chunks to a stream, exactly once.
 
-        A store that has missed a number, or is read past its end, has gone back to an older copy, and is lost.
+        Each writer numbers its calls from 1 in `sequence`. A number that was seen before is a retry, and adds nothing.
+        A store that has missed a number, or is read past its end, has gone back to an older copy, and counts as lost.
         """
 
     def read(self, stream: str, after: int, limit: int) -> list[Chunk]:
-        """The oldest `limit` chunks whose `end` is past `after`."""
+        """Return the oldest `limit` chunks whose `end` is past `after`."""
 
     def delete(self, stream: str) -> None: ...
 
 
 class Writer:
+    """Appends chunks to one stream. It groups small chunks into one call, and numbers its calls so retries are safe."""
+
     def __init__(self, store: ChunkStore, stream: str) -> None:
-        self._store, self._stream = store, stream
+        self._store = store
+        self._stream = stream
         self._name = uuid.uuid4().hex
         self._sequence = 0
 
@@ -46,15 +52,18 @@ class Writer:
         self.write_all(chunks)
 
     def write_all(self, chunks: Iterable[Chunk]) -> None:
-        parcel, size = [], 0
+        pending = []
+        size = 0
         for chunk in chunks:
-            parcel.append(chunk)
-            if (size := size + len(chunk.data)) >= _PARCEL_BYTES:
-                self._send(parcel)
-                parcel, size = [], 0
-        if parcel:
-            self._send(parcel)
+            pending.append(chunk)
+            size += len(chunk.data)
+            if size >= _BYTES_PER_CALL:
+                self._send(pending)
+                pending = []
+                size = 0
+        if pending:
+            self._send(pending)
 
-    def _send(self, parcel: list[Chunk]) -> None:
+    def _send(self, chunks: list[Chunk]) -> None:
         self._sequence += 1
-        self._store.append(self._stream, parcel, self._name, self._sequence)
+        self._store.append(self._stream, chunks, self._name, self._sequence)

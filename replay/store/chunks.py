@@ -1,4 +1,4 @@
-"""A rollout as compressed bytes: safetensors inside zstandard."""
+"""Chunks: rollouts serialised with safetensors, and compressed with zstandard."""
 
 from typing import Any, NamedTuple
 
@@ -13,12 +13,15 @@ FORMAT_VERSION = 1
 
 
 class Chunk(NamedTuple):
+    """One compressed rollout, the unit that a store holds."""
+
     data: bytes
     steps: int
     end: int = 0  # once stored: the steps that its stream had received, this chunk's included
 
 
 def pack(rollout: Rollout) -> Chunk:
+    """Serialise and compress a rollout."""
     # One environment's frames lie together, so that each compresses against the frame before it.
     arrays = {f"observations:{name}": array.swapaxes(0, 1) for name, array in rollout.observations.items()}
     arrays |= {f"final_observations:{name}": array for name, array in rollout.final_observations.items()}
@@ -29,6 +32,7 @@ def pack(rollout: Rollout) -> Chunk:
 
 
 def unpack(chunk: Chunk) -> Rollout:
+    """Restore the rollout that `pack` compressed."""
     try:
         arrays = safetensors.numpy.load(zstandard.decompress(chunk.data))
         version = arrays.pop("format_version")[0]

@@ -1,4 +1,4 @@
-"""A Redis of the user's own, whose password need not stand on a command line."""
+"""Signs in to a user's own Redis, with a password that can come from the environment instead of a command line."""
 
 import os
 from urllib.parse import quote
@@ -11,11 +11,15 @@ PASSWORD_VARIABLE = "MENTEE_REDIS_PASSWORD"
 
 
 def sign_in(url: str) -> str:
-    """The URL with its password, once the server has accepted that. One in the URL wins over the environment's."""
-    if (password := os.environ.get(PASSWORD_VARIABLE)) and not _has_password(url):
+    """Check that the server accepts the password, and return the URL with that password in it.
+
+    A password in the URL takes precedence over the environment variable.
+    """
+    password = os.environ.get(PASSWORD_VARIABLE)
+    if password and not _has_password(url):
         scheme, _, rest = url.partition("://")
-        user, _, place = rest.rpartition("@")
-        url = f"{scheme}://{user}:{quote(password, safe='')}@{place}"
+        user, _, location = rest.rpartition("@")
+        url = f"{scheme}://{user}:{quote(password, safe='')}@{location}"
     try:
         RedisStore(url).ping()
     except StoreLost:
@@ -28,4 +32,5 @@ def sign_in(url: str) -> str:
 
 
 def _has_password(url: str) -> bool:
-    return ":" in url.partition("://")[2].rpartition("@")[0] or "password=" in url
+    credentials = url.partition("://")[2].rpartition("@")[0]
+    return ":" in credentials or "password=" in url

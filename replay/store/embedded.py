@@ -1,4 +1,4 @@
-"""The store that needs no server."""
+"""The in-process store, which needs no Redis server."""
 
 from bisect import bisect_right
 from dataclasses import dataclass, field
@@ -14,37 +14,41 @@ class _Stream:
     capacity: int
     end: int
     chunks: list[Chunk] | ChunkFile
-    ends: list[int] = field(default_factory=list)
-    sequences: dict[str, int] = field(default_factory=dict)
+    ends: list[int] = field(default_factory=list)  # each chunk's `end`
+    sequences: dict[str, int] = field(default_factory=dict)  # the number of each writer's last call
 
 
 class EmbeddedStore:
-    """A stream without a capacity lies on disk, in `folder` or else in the temporary one."""
+    """A `ChunkStore` within this process.
+
+    A stream with a capacity is kept in memory. One without is kept on disk, in `folder` or else the temporary folder.
+    """
 
     def __init__(self) -> None:
         self.folder: Path | None = None
         self._streams: dict[str, _Stream] = {}
 
     def create(self, stream: str, capacity: int = 0, position: int = 0) -> None:
-        self._streams[stream] = _Stream(capacity, position, [] if capacity else ChunkFile(self.folder))
+        chunks: list[Chunk] | ChunkFile = [] if capacity else ChunkFile(self.folder)
+        self._streams[stream] = _Stream(capacity, position, chunks)
 
     def append(self, stream: str, chunks: list[Chunk], writer: str, sequence: int) -> None:
-        held = self._find(stream)
-        if sequence <= held.sequences.get(writer, 0):
+        state = self._find(stream)
+        if sequence <= state.sequences.get(writer, 0):
             return
-        held.sequences[writer] = sequence
+        state.sequences[writer] = sequence
         for chunk in chunks:
-            held.end += chunk.steps
-            held.chunks.extend([chunk._replace(end=held.end)])
-            held.ends.append(held.end)
-        if isinstance(held.chunks, list):
-            dropped = slice(bisect_right(held.ends, held.end - held.capacity))
-            del held.chunks[dropped], held.ends[dropped]
+            state.end += chunk.steps
+            state.chunks.extend([chunk._replace(end=state.end)])
+            state.ends.append(state.end)
+        if isinstance(state.chunks, list):
+            dropped = slice(bisect_right(state.ends, state.end - state.capacity))
+            del state.chunks[dropped], state.ends[dropped]
 
     def read(self, stream: str, after: int, limit: int) -> list[Chunk]:
-        held = self._find(stream)
-        first = bisect_right(held.ends, after)
-        return [held.chunks[index] for index in range(first, min(first + limit, len(held.ends)))]
+        state = self._find(stream)
+        first = bisect_right(state.ends, after)
+        return [state.chunks[index] for index in range(first, min(first + limit, len(state.ends)))]
 
     def delete(self, stream: str) -> None:
         self._streams.pop(stream, None)

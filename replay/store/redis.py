@@ -1,4 +1,4 @@
-"""Chunk streams in Redis. A chunk's id is its `end`, so that a step is found by its number."""
+"""The Redis store. Each chunk is a stream entry whose id is its `end`, so that a step is found by its number."""
 
 import uuid
 from collections.abc import Iterator
@@ -16,18 +16,19 @@ from mentee.core.urls import without_password
 from mentee.replay.store.base import StoreLost
 from mentee.replay.store.chunks import Chunk
 
-# Keys of a run that was killed outright lapse after this long. Every use renews them.
+# Keys of a run that was killed outright expire after this long. Every use renews them.
 _LEASE_SECONDS = 24 * 3600
 _MALFORMED = (
     "replay.url should look like redis://:password@host:6379/0, rediss://... or unix:///path, "
     "with any special characters in the password percent-encoded."
 )
 
+# Lua scripts, and the pieces that they share. KEYS are those of `RedisStore._keys`.
 _LOST = "LOST stream"
 _GIVE_UP = f"then return redis.error_reply('{_LOST}') end"
 _REQUIRE = f"if redis.call('EXISTS', KEYS[1], KEYS[2]) < 2 {_GIVE_UP}"
 _RENEW = f"for _, key in ipairs(KEYS) do redis.call('EXPIRE', key, {_LEASE_SECONDS}) end"
-# Redis holds a script to maxmemory at its first write alone, and lets EXPIRE pass. So renewal must come last.
+# Redis checks maxmemory only at a script's first write, and lets EXPIRE pass. So renewal must come last.
 _APPEND = f"""{_REQUIRE}
 local writer, sequence, last = 'writer:' .. ARGV[1], tonumber(ARGV[2]), 0
 local seen = tonumber(redis.call('HGET', KEYS[2], writer) or 0)
@@ -51,7 +52,10 @@ _CHECK = f"{_REQUIRE} if tonumber(redis.call('HGET', KEYS[2], 'end')) < tonumber
 
 
 class RedisStore:
-    """Its keys carry a random prefix, so that runs which share a server cannot meet. Copies share the prefix."""
+    """A `ChunkStore` in a Redis server.
+
+    Its keys have a random prefix, so that runs which share a server cannot collide. Pickled copies share the prefix.
+    """
 
     def __init__(self, url: str, prefix: str | None = None) -> None:
         self._url = url
@@ -72,7 +76,7 @@ class RedisStore:
         with self._explained(), self._client.pipeline() as transaction:
             transaction.delete(*keys)
             transaction.hset(keys[1], mapping={"end": position, "capacity": capacity})
-            # An empty stream, so that one which is missing must have been evicted.
+            # Create the stream empty, so that a missing one can only mean eviction.
             transaction.xadd(keys[0], {"steps": 0}, id="0-1", maxlen=0, approximate=False)
             transaction.eval(_RENEW, 2, *keys)
             transaction.execute()
@@ -85,7 +89,9 @@ class RedisStore:
     def read(self, stream: str, after: int, limit: int) -> list[Chunk]:
         keys = self._keys(stream)
         with self._explained(), self._client.pipeline(transaction=False) as pipeline:
-            _, entries = pipeline.eval(_CHECK, 2, *keys, after).xrange(keys[0], min=after + 1, count=limit).execute()
+            pipeline.eval(_CHECK, 2, *keys, after)
+            pipeline.xrange(keys[0], min=after + 1, count=limit)
+            _, entries = pipeline.execute()
         return [Chunk(fields[b"data"], int(fields[b"steps"]), int(entry.split(b"-")[0])) for entry, fields in entries]
 
     def delete(self, stream: str) -> None:
@@ -93,11 +99,12 @@ class RedisStore:
             self._client.unlink(*self._keys(stream))
 
     def memory(self, stream: str) -> int:
-        """The bytes that the server has allocated for the stream."""
+        """Return the bytes that the server has allocated for the stream."""
         with self._explained():
             return sum(self._client.memory_usage(key, samples=0) or 0 for key in self._keys(stream))
 
     def _keys(self, stream: str) -> tuple[str, str]:
+        """Return the keys of the stream's entries, and of the hash with its end, capacity and writers' call numbers."""
         return f"{self._prefix}:{stream}", f"{self._prefix}:{stream}:state"
 
     @cached_property
@@ -117,6 +124,7 @@ class RedisStore:
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
+        """Turn Redis's errors into `MenteeError` or `StoreLost`, with a remedy."""
         try:
             yield
         except redis.RedisError as error:

@@ -17,11 +17,15 @@ _START_SECONDS = 10
 
 
 def find_server() -> str | None:
+    """Return the path of redis-server or valkey-server, or None if neither is installed."""
     return shutil.which("redis-server") or shutil.which("valkey-server")
 
 
 class PrivateRedis:
-    """Listens on an owner-only Unix socket or, for other nodes to reach it, on `host` behind a random password."""
+    """Starts a Redis server for one run. `store` is connected to it.
+
+    It listens on an owner-only Unix socket or, for other nodes to reach it, on `host` behind a random password.
+    """
 
     def __init__(self, program: str, host: str | None = None) -> None:
         from mentee.replay.store.redis import RedisStore
@@ -33,7 +37,8 @@ class PrivateRedis:
             settings |= {"port": 0, "unixsocket": f'"{folder}/socket"', "unixsocketperm": 700}
             url = f"unix://{quote(str(folder))}/socket"
         else:
-            password, port = secrets.token_hex(32), _free_port(host)
+            password = secrets.token_hex(32)
+            port = _free_port(host)
             settings |= {"bind": host, "port": port, "requirepass": password}
             url = f"redis://:{password}@{host}:{port}"
         # Settings go through a pipe, where no process list shows the password. In a session of its own, the server
@@ -60,9 +65,9 @@ class PrivateRedis:
                 return self.store.ping()
             except StoreLost:
                 time.sleep(0.01)
-        last_words = log.read_text()[-500:] if log.exists() else ""
+        log_tail = log.read_text()[-500:] if log.exists() else ""
         self.stop()
-        raise MenteeError(f"redis-server did not start. Repair it, or name another in replay.url.\n{last_words}")
+        raise MenteeError(f"redis-server did not start. Repair it, or name another in replay.url.\n{log_tail}")
 
 
 def _free_port(host: str) -> int:

@@ -1,4 +1,4 @@
-"""Named sets of demonstration files in a user's Redis. Runs share them, and they never lapse."""
+"""Named sets of demonstration files in a user's Redis. Runs share them, and they never expire."""
 
 import re
 
@@ -11,7 +11,10 @@ _LARGEST_BYTES = 256 * 2**20
 
 
 class SharedSet(RedisStore):
-    """It holds files, not chunks, so that each run checks and renders them under its own settings."""
+    """The list of demonstration files that `set:NAME` refers to.
+
+    It holds files, not chunks, so that each run checks and renders them under its own settings.
+    """
 
     def __init__(self, url: str, source: str) -> None:
         if not re.fullmatch(rf"{SET_PREFIX}[\w.-]{{1,100}}", source):
@@ -20,6 +23,7 @@ class SharedSet(RedisStore):
         self._key = f"mentee:{source}"
 
     def add(self, suffix: str, data: bytes) -> None:
+        """Append a file, given its suffix and its content."""
         if len(data) > _LARGEST_BYTES:
             raise MenteeError(f"it is over the limit of {_LARGEST_BYTES // 2**20} MB for one file of a set")
         with self._explained():
@@ -30,9 +34,10 @@ class SharedSet(RedisStore):
             return int(self._client.llen(self._key))
 
     def file(self, index: int) -> tuple[str, bytes]:
-        """Its suffix, and its content."""
+        """Return the suffix and the content of the file at this index."""
         with self._explained():
             entry = self._client.lindex(self._key, index) or b""
-        if not (header := _HEADER.match(entry)):
+        header = _HEADER.match(entry)
+        if not header:
             raise MenteeError(f"File {index + 1} of {self._key} is damaged, or comes from a newer Mentee.")
         return header[1].decode(), entry[header.end() :]

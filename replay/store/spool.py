@@ -1,4 +1,4 @@
-"""A list of chunks that lies on disk, so that memory does not grow with a set of demonstrations."""
+"""A list of chunks on disk, so that memory use does not grow with a set of demonstrations."""
 
 import os
 import tempfile
@@ -11,7 +11,7 @@ from mentee.replay.store.chunks import Chunk
 
 
 class ChunkFile:
-    """Its file has no name, and goes when this does."""
+    """An append-only list of chunks in an anonymous temporary file, which is freed along with this object."""
 
     def __init__(self, folder: Path | None = None) -> None:
         self._folder = folder
@@ -31,15 +31,18 @@ class ChunkFile:
 
     @property
     def sizes(self) -> list[int]:
-        """The steps in each chunk."""
+        """The number of steps in each chunk."""
         return [steps for _, _, steps, _ in self._entries]
 
     @property
     def nbytes(self) -> int:
-        return sum(self._entries[-1][:2]) if self._entries else 0
+        if not self._entries:
+            return 0
+        offset, size, _, _ = self._entries[-1]
+        return offset + size
 
     def extend(self, chunks: Iterable[Chunk]) -> None:
-        """All of them or, if one cannot be had, none."""
+        """Append all of the chunks or, if producing or writing any of them fails, none."""
         count = len(self)
         try:
             for chunk in chunks:
@@ -58,6 +61,6 @@ class ChunkFile:
             while written < len(chunk.data):
                 written += os.pwrite(self._descriptor, chunk.data[written:], self.nbytes + written)
         except OSError as error:
-            place = self._folder or tempfile.gettempdir()
-            raise MenteeError(f"Cannot keep the demonstrations in {place}: {error.strerror}.") from None
+            folder = self._folder or tempfile.gettempdir()
+            raise MenteeError(f"Cannot keep the demonstrations in {folder}: {error.strerror}.") from None
         self._entries.append((self.nbytes, len(chunk.data), chunk.steps, chunk.end))
