@@ -1,1 +1,1 @@
-"""Emulators, and everything that plays in them."""
+"""Collecting experience: environments, inference, the collector, evaluation and the curriculum."""

@@ -54,7 +54,7 @@ class Collector:
 
     @torch.inference_mode()
     def collect(self, weights: Weights) -> SampleResult:
-        """One rollout with these weights. While one group of environments steps, the next one's actions are computed."""
+        """Collect one rollout with these weights. While one group steps, the next group's actions are computed."""
         started = perf_counter()
         self._inference.load(weights)
         builders = [
@@ -96,7 +96,8 @@ class _RolloutBuilder:
         self._rows = rows
         self._spaces = spaces
         self._newest = _row(envs.observations, rows)  # a view, which each step overwrites
-        length, width = shape = noise.shape[:2]
+        shape = noise.shape[:2]
+        length, width = shape
         self._observations = spaces.empty_observations(spaces.stack + length, width)
         for name, stacks in client.states.items():
             self._observations[name][: spaces.stack] = stacks.swapaxes(0, 1)

@@ -30,14 +30,14 @@ class EvaluatedEpisode:
 
     seed: int
     score: float = 0
-    actions: list[Any] = field(default_factory=list)  # kept only if it is played to be a demonstration
+    actions: list[Any] = field(default_factory=list)  # kept only if the episode is to become a demonstration
     steps: int = 0
     success: bool | None = None
-    cut: bool = False  # by `eval.max_steps`
+    cut: bool = False  # whether `eval.max_steps` ended it
 
 
 class Evaluator(NamedTuple):
-    """Plays a policy in emulators of its own."""
+    """Plays a policy for whole episodes, in emulators that are separate from training's."""
 
     policy: Policy
     env: EnvSettings
@@ -74,6 +74,7 @@ class Evaluator(NamedTuple):
     def _play_share(
         self, numbers: range, width: int, purpose: Purpose, observer: Observer | None
     ) -> dict[int, EvaluatedEpisode]:
+        """Play one process's share of the episodes, `width` at a time if they do not affect each other."""
         try:
             with closing(_ParallelEpisodes(self, numbers, purpose, observer)) as episodes:
                 return episodes.play(width)
@@ -82,13 +83,13 @@ class Evaluator(NamedTuple):
 
 
 def mean_score(episodes: list[EvaluatedEpisode], ceiling: float | None) -> float | None:
-    """The mean of the scores that are not above `ceiling`, if there are any."""
+    """Return the mean of the scores that are not above `ceiling`, or None if there are none."""
     counted = [episode.score for episode in episodes if ceiling is None or episode.score <= ceiling]
     return float(np.mean(counted)) if counted else None
 
 
 def success_entry(episodes: list[EvaluatedEpisode]) -> dict[str, float]:
-    """The share of the episodes that succeeded, under the key `success`. Empty if the environment does not say."""
+    """Return `{"success": share of episodes that succeeded}`, or `{}` if the environment does not report success."""
     if all(episode.success is None for episode in episodes):
         return {}
     return {"success": sum(bool(episode.success) for episode in episodes) / len(episodes)}
@@ -140,10 +141,12 @@ class _ParallelEpisodes:
 
     def _start_next(self, row: int) -> None:
         self._running.pop(row, None)
-        if (number := next(self._waiting, None)) is None:
+        number = next(self._waiting, None)
+        if number is None:
             return
         seed = derive_seed(self._evaluator.seed, self._purpose, number)
-        episode = self._played[number] = EvaluatedEpisode(seed)
+        episode = EvaluatedEpisode(seed)
+        self._played[number] = episode
         self._running[row] = episode, np.random.default_rng([seed, number])
         show_frame(self._states, row, self._timed(self._emulators[row].reset, seed), first=True)
         self._generators_after_reset = global_generators_state()
@@ -168,6 +171,7 @@ class _ParallelEpisodes:
         return ended or episode.cut
 
     def _timed(self, work: Callable[..., Any], *arguments: Any) -> Any:
+        """Call an emulator under the watchdog, and report a hang as an error."""
         try:
             self._watchdog.call = object()
             return work(*arguments)

@@ -6,7 +6,7 @@ from mentee.core.spaces import MEMORY, Arrays
 
 
 def advance_stacks(states: Arrays, memory: np.ndarray | None, rows: slice | list[int] = slice(None)) -> None:
-    """Make room at the end of each stack for a new frame, which will be read with the memory that `rows` now have."""
+    """Shift every stack by one frame to make room for a new one, and store the recurrent state of `rows` beside it."""
     for stacks in states.values():
         for position in range(1, stacks.shape[1]):
             stacks[:, position - 1] = stacks[:, position]
@@ -15,7 +15,7 @@ def advance_stacks(states: Arrays, memory: np.ndarray | None, rows: slice | list
 
 
 def show_frame(states: Arrays, row: int | slice, observation: Arrays, *, first: bool) -> None:
-    """Put the newest frame in a row's stack. An episode's first frame fills all of it, and meets no memory."""
+    """Write the newest frame into a row's stack. An episode's first frame fills the stack and clears the memory."""
     if first and MEMORY in states:
         states[MEMORY][row] = 0
     position = slice(None) if first else -1

@@ -4,6 +4,7 @@ import multiprocessing
 import signal
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection, wait
@@ -21,14 +22,19 @@ _FROZEN_SECONDS = 60
 
 
 class Pool(Protocol):
+    """Something that runs jobs in parallel: forked processes, or Ray tasks."""
+
     width: int  # how many jobs run at once
 
     def run(self, jobs: Sequence[Callable[[], Outcome]]) -> Iterator[Outcome]:
-        """Their outcomes, in order."""
+        """Run the jobs, and yield their outcomes in the jobs' order."""
 
 
 class ProcessPool:
-    """Not a pool of standing workers, which wait for ever once their parent is killed, or it for them."""
+    """Runs each job in a forked process of its own, at most `width` at a time.
+
+    It keeps no standing workers: those wait for ever if their parent is killed, as the parent does if one of them is.
+    """
 
     def __init__(self, width: int) -> None:
         self.width = width
@@ -37,25 +43,31 @@ class ProcessPool:
         if min(self.width, len(jobs)) == 1:
             yield from (job() for job in jobs)
             return
-        waiting, running, done = list(enumerate(jobs)), dict[Any, tuple[int, ExitStack]](), {}
+        waiting = deque(enumerate(jobs))
+        running: dict[Connection, tuple[int, ExitStack]] = {}  # each job's number and clean-up, by its pipe
+        outcomes: dict[int, Outcome] = {}
         try:
             for number in range(len(jobs)):
-                while number not in done:
+                while number not in outcomes:
                     while waiting and len(running) < self.width:
-                        pipe, tidying = _fork(waiting[0][1])
-                        running[pipe] = waiting.pop(0)[0], tidying
+                        started, job = waiting.popleft()
+                        pipe, cleanup = _fork(job)
+                        running[pipe] = started, cleanup
                     pipe = _next_ready(list(running))
-                    finished, tidying = running.pop(pipe)
-                    with tidying:
-                        done[finished] = _receive(pipe)
-                yield done.pop(number)
+                    finished, cleanup = running.pop(pipe)
+                    with cleanup:
+                        outcomes[finished] = _receive(pipe)
+                yield outcomes.pop(number)
         finally:
-            for _, tidying in running.values():
-                tidying.close()
+            for _, cleanup in running.values():
+                cleanup.close()
 
 
 def process_pool_for(env_id: str) -> ProcessPool:
-    """Only for Mentee's own emulators. Others may hold what does not survive a fork, and most are too cheap to gain.
+    """Return a pool that uses every core where forking is safe, and otherwise one that runs jobs in this process.
+
+    Only built-in emulators are forked. Others may hold state that does not survive a fork, and most are too cheap for
+    it to pay off.
 
     Forking is also unsafe on macOS and beside training's threads, and is forbidden to the workers of a pool.
     """
@@ -65,17 +77,20 @@ def process_pool_for(env_id: str) -> ProcessPool:
 
 
 def _fork(job: Callable[[], Any]) -> tuple[Connection, ExitStack]:
-    context, tidying = multiprocessing.get_context("fork"), ExitStack()
+    """Start a job in a new process. Return the pipe for its outcome, and a clean-up that kills the process."""
+    context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
     with sender:
-        (process := context.Process(target=_serve, args=(job, sender), daemon=True)).start()
+        process = context.Process(target=_run_job, args=(job, sender), daemon=True)
+        process.start()
+    cleanup = ExitStack()
     for callback in (receiver.close, process.join, process.kill):
-        tidying.callback(callback)
-    return receiver, tidying
+        cleanup.callback(callback)
+    return receiver, cleanup
 
 
 def _next_ready(pipes: list[Connection]) -> Any:
-    """A job may take any time, unless its process is frozen."""
+    """Wait for a job to finish, and return its pipe. There is no time limit, except on a process that is stopped."""
     frozen = 0
     while not (ready := wait(pipes, timeout=1)):
         with suppress(psutil.Error):
@@ -86,9 +101,9 @@ def _next_ready(pipes: list[Connection]) -> Any:
     return ready[0]
 
 
-def _serve(job: Callable[[], Any], sender: Connection) -> None:
+def _run_job(job: Callable[[], Any], sender: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    # The parent's thread pool did not come along, and would be waited for.
+    # A fork does not copy the threads of PyTorch's pool, so a parallel operation would wait for them for ever.
     torch.set_num_threads(1)
     try:
         sender.send(job())

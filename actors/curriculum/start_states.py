@@ -11,13 +11,13 @@ from mentee.actors.envs.rewindable import SavedState
 
 # Starts lie at most this many steps apart, unless a demonstration would then have too many.
 _START_SPACING = 16
-_MOST_STARTS = 2000
-# A demonstration is thought of as this many parts, and a short one has a start in each.
+_MAX_STARTS = 2000
+# The curriculum divides a demonstration into this many parts. Even a short one has a start state in each.
 PARTS = 10
 
 
 class StartState(NamedTuple):
-    """A place in a demonstration: a saved state, and the demonstration's next action."""
+    """A point in a demonstration at which an episode can start: a saved state, and the expert's next action."""
 
     position: int  # steps into the demonstration, once `action` has been played
     state: SavedState
@@ -33,7 +33,7 @@ class DemoTrajectory(NamedTuple):
 
 
 class TrajectoryBuilder:
-    """Saves an emulator's places and states while someone else plays a demonstration in it.
+    """Builds a `DemoTrajectory`, by saving an emulator's places and states while a demonstration is played in it.
 
     Make one just after the reset. If the demonstration's `length` is known, fewer states have to be saved.
     """
@@ -49,7 +49,7 @@ class TrajectoryBuilder:
         self._truncated = False
 
     def add(self, step: Step) -> None:
-        """Call after each step."""
+        """Record the step that the emulator has just taken."""
         position = len(self._places)
         self._score += step.reward
         self._places.append(self._cells.place(self._emulator, self._score))
@@ -59,7 +59,7 @@ class TrajectoryBuilder:
             self._snapshots[position] = self._emulator.save()
 
     def finish(self, seed: int, initial_state: InitialState | None, actions: Any, lead_in: int) -> DemoTrajectory:
-        """The trajectory of the episode that began and went on like this. The emulator is left in some other state."""
+        """Return the trajectory, with no start state in the first `lead_in` steps. This may move the emulator."""
         success = self._emulator.success
         failed = (self._score == 0 or self._truncated) if success is None else not success
         history = np.array(actions)
@@ -77,11 +77,12 @@ class TrajectoryBuilder:
 
 
 def _spacing(length: int) -> int:
-    return max(1, min(_START_SPACING, length // PARTS), length // _MOST_STARTS)
+    """Return the number of steps between start states, in a demonstration of this length."""
+    return max(1, min(_START_SPACING, length // PARTS), length // _MAX_STARTS)
 
 
 def _restores_exactly(emulator: Emulator, start: StartState, actions: Any) -> bool:
-    """Whether a snapshot leads where replaying the actions does. A wrapper may keep state that is not saved."""
+    """Return whether a snapshot leads where replaying the actions does. A wrapper may keep state that is not saved."""
     if start.state.snapshot is None or is_built_in(emulator.settings.id):
         return True
     outcomes = []

@@ -17,9 +17,10 @@ from mentee.core.spaces import Arrays, Image, Spaces
 
 
 class AtariEmulator(Emulator):
-    """Grey frames, each the maximum of a step's last two screens, which undoes the console's flicker.
+    """Steps an Atari game in ALE, with the standard preprocessing.
 
-    Sticky actions and idle starts are drawn here, since ALE takes a new seed only by loading the game again.
+    Frames are grey, and each is the maximum of a step's last two screens, which undoes the console's flicker. Sticky
+    actions and no-op starts are drawn here, since ALE takes a new seed only by loading the ROM again.
     """
 
     defaults = {
@@ -39,26 +40,26 @@ class AtariEmulator(Emulator):
                 f"env.kwargs.{min(unknown)} does not apply to Atari, which takes {', '.join(ATARI_KWARGS)}. "
                 "The rest are settings of their own, such as env.frame_skip and env.sticky."
             )
-        game = find_spec(settings.id).kwargs | settings.kwargs
+        kwargs = find_spec(settings.id).kwargs | settings.kwargs
         ALEInterface.setLoggerMode(LoggerMode.Error)
         self._ale = ale = ALEInterface()
         ale.setInt("random_seed", 0)
         ale.setFloat("repeat_action_probability", 0.0)
-        ale.setInt("max_num_frames_per_episode", game.get("max_num_frames_per_episode") or 0)
-        rom = roms.get_rom_path(game["game"])
+        ale.setInt("max_num_frames_per_episode", kwargs.get("max_num_frames_per_episode") or 0)
+        rom = roms.get_rom_path(kwargs["game"])
         assert rom, "ale-py registers only games that it ships"
         ale.loadROM(rom)
         for name, choices, choose in (
             ("mode", ale.getAvailableModes(), ale.setMode),
             ("difficulty", ale.getAvailableDifficulties(), ale.setDifficulty),
         ):
-            if game.get(name) is not None:
-                if game[name] not in choices:
+            if kwargs.get(name) is not None:
+                if kwargs[name] not in choices:
                     raise MenteeError(f"env.kwargs.{name}: {settings.id} has {', '.join(map(str, choices))}.")
-                choose(game[name])
+                choose(kwargs[name])
         self._rng = np.random.default_rng(0)
         self._power_on = ale.cloneState(include_rng=True)
-        self._actions = ale.getLegalActionSet() if game.get("full_action_space") else ale.getMinimalActionSet()
+        self._actions = ale.getLegalActionSet() if kwargs.get("full_action_space") else ale.getMinimalActionSet()
         self.action_names = ["+".join(re.findall("UP|DOWN|LEFT|RIGHT|FIRE", action.name)) for action in self._actions]
         self._screens = [np.zeros(ale.getScreenDims(), np.uint8) for _ in range(2)]
         self.spaces = Spaces(
@@ -69,14 +70,16 @@ class AtariEmulator(Emulator):
 
     def save(self) -> Any:
         # As bytes, since ALE's bindings report a leak for each state that is still there when Python exits.
-        return pickle.dumps(self._ale.cloneState()), self._held.value, self._lives, self._rng.bit_generator.state
+        state = pickle.dumps(self._ale.cloneState())
+        return state, self._held_action.value, self._lives, self._rng.bit_generator.state
 
     def restore(self, snapshot: Any, seed: int | None = None) -> None:
-        state, held, self._lives, chance = snapshot
+        state, held_action, self._lives, rng_state = snapshot
         self._ale.restoreState(pickle.loads(state))
-        self._held, self._steps_left = Action(held), -1
+        self._held_action = Action(held_action)
+        self._steps_left = -1
         if seed is None:
-            self._rng.bit_generator.state = chance
+            self._rng.bit_generator.state = rng_state
         else:
             self._rng = np.random.default_rng(seed)
 
@@ -88,11 +91,12 @@ class AtariEmulator(Emulator):
 
     def _reset(self, seed: int) -> Arrays:
         self._rng = np.random.default_rng(seed)
-        # A reset alone keeps some of the last game's memory, which would make an episode depend on the one before.
+        # A reset alone keeps some of the console's memory, which would make an episode depend on the one before.
         self._ale.restoreState(self._power_on)
         self._ale.reset_game()
-        self._held = Action.NOOP
-        for _ in range(self._rng.integers(self.settings.noops) + 1 if self.settings.noops else 0):
+        self._held_action = Action.NOOP
+        noops = self._rng.integers(self.settings.noops) + 1 if self.settings.noops else 0
+        for _ in range(noops):
             self._ale.act(Action.NOOP)
             if self._ale.game_over():
                 raise MenteeError(f"{self.settings.id} ends during its idle start. Lower env.noops.")
@@ -101,19 +105,23 @@ class AtariEmulator(Emulator):
         return self.spaces.encode(self._screens[1])
 
     def _step(self, action: int) -> Step:
-        ale, sticky, (earlier, latest) = self._ale, self.settings.sticky, self._screens
-        reward, frames = 0, 0
+        ale = self._ale
+        sticky = self.settings.sticky
+        earlier, latest = self._screens
+        reward = 0
+        frames = 0
         while frames < self._frame_skip and not ale.game_over():
             if frames == self._frame_skip - 1:
                 ale.getScreenGrayscale(earlier)
             if not sticky or self._rng.random() >= sticky:
-                self._held = self._actions[action]
-            reward += ale.act(self._held)
+                self._held_action = self._actions[action]
+            reward += ale.act(self._held_action)
             frames += 1
         ale.getScreenGrayscale(latest)
         if frames == self._frame_skip:
             np.maximum(earlier, latest, out=latest)
-        lives_before, self._lives = self._lives, ale.lives()
+        lives_before = self._lives
+        self._lives = ale.lives()
         life_lost = bool(self.settings.life_ends_episode) and self._lives < lives_before
         terminated = ale.game_over(with_truncation=False)
         return Step(self.spaces.encode(latest), reward, frames, terminated, ale.game_truncated(), life_lost)

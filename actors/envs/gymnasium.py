@@ -1,4 +1,4 @@
-"""Any Gymnasium environment."""
+"""The emulator for any Gymnasium environment."""
 
 import copy
 import math
@@ -22,6 +22,8 @@ _MASK_METHOD = "action_masks"
 
 
 class GymEmulator(Emulator):
+    """Steps a Gymnasium environment, and adds frame skip, action masks, `info` metrics and saved states."""
+
     defaults = {"frame_skip": 1, "frame_stack": 1, "wrappers": [], "metrics": [], "masks": None}
 
     def __init__(self, settings: EnvSettings) -> None:
@@ -30,33 +32,35 @@ class GymEmulator(Emulator):
         self._states = EnvStates(env)
         self.frames_per_second = env.metadata.get("render_fps") or 30
         self.spaces = read_spaces(env.observation_space, env.action_space, settings)
-        self._contract = CheckedEnv(env, settings.id, self.spaces)
+        self._checked = CheckedEnv(env, settings.id, self.spaces)
         limits = [layer._max_episode_steps for layer in layers_of(env) if isinstance(layer, TimeLimit)]
         if limits:
-            self.spaces = self.spaces.model_copy(update={"time_limit": -(-min(limits) // self._frame_skip)})
-        # Some environments draw from their spaces.
+            whole_steps, spare_frames = divmod(min(limits), self._frame_skip)
+            time_limit = whole_steps + 1 if spare_frames else whole_steps
+            self.spaces = self.spaces.model_copy(update={"time_limit": time_limit})
+        # Seed the spaces too, since some environments sample from them.
         for space in (env.observation_space, env.action_space):
             space.seed(np.random.randint(2**31))
         self._mask_is_observed = isinstance(env.observation_space, Dict) and MASK in env.observation_space.spaces
-        method = env.has_wrapper_attr(_MASK_METHOD) and env.get_wrapper_attr(_MASK_METHOD)
-        self._ask_for_mask = method if callable(method) else None
+        method = env.get_wrapper_attr(_MASK_METHOD) if env.has_wrapper_attr(_MASK_METHOD) else None
+        self._mask_method = method if callable(method) else None
         if settings.masks:
             if not self.spaces.discrete:
                 raise MenteeError(f"env.masks needs discrete actions, which {settings.id} lacks. Leave it out.")
             self.spaces = self.spaces.model_copy(update={"masked": True})
 
     def shows_masks(self, seed: int) -> bool:
-        info = self._contract.reset(seed=seed)[2]
-        return self.spaces.discrete and (self._mask_is_observed or bool(self._ask_for_mask) or MASK in info)
+        _, _, info = self._checked.reset(seed=seed)
+        return self.spaces.discrete and (self._mask_is_observed or bool(self._mask_method) or MASK in info)
 
     def save(self) -> Any:
         state = self._states.save()
-        return None if state is None else (self._beginning, state)
+        return None if state is None else (self._reset_arguments, state)
 
     def restore(self, snapshot: Any, seed: int | None = None) -> None:
         # The reset brings back what was drawn for the episode, such as a goal, and restarts any time limit.
-        beginning, state = snapshot
-        self.reset(*beginning)
+        reset_arguments, state = snapshot
+        self.reset(*reset_arguments)
         self._states.restore(state)
         if seed is not None:
             self._env.unwrapped.np_random = np.random.default_rng(seed)
@@ -70,49 +74,52 @@ class GymEmulator(Emulator):
     def _reset(self, seed: int) -> Arrays:
         return self._begin(seed, None)
 
-    def _reset_to(self, seed: int, origin: InitialState) -> Arrays:
+    def _reset_to(self, seed: int, initial_state: InitialState) -> Arrays:
         try:
-            first = self._begin(seed, origin, options=copy.deepcopy(origin.options))
-            if origin.state is not None:
-                self._states.set_initial(copy.deepcopy(origin.state))
+            first = self._begin(seed, initial_state, options=copy.deepcopy(initial_state.options))
+            if initial_state.state is not None:
+                self._states.set_initial(copy.deepcopy(initial_state.state))
         except (MenteeError, AssertionError, LookupError, TypeError, ValueError) as error:
             problem = str(error) if isinstance(error, MenteeError) else f"{type(error).__name__}: {error!s:.200}"
             raise MenteeError(f"its reset options or initial states do not fit {self.settings.id}: {problem}") from None
         return first
 
-    def _begin(self, seed: int, origin: InitialState | None, **arguments: Any) -> Arrays:
+    def _begin(self, seed: int, initial_state: InitialState | None, **arguments: Any) -> Arrays:
         seed_global_generators(seed)
-        observation, encoded, info = self._contract.reset(seed=seed, **arguments)
-        self._beginning = seed, origin
+        observation, encoded, info = self._checked.reset(seed=seed, **arguments)
+        self._reset_arguments = seed, initial_state
         self.info = {}
         self.success = None
-        self._note(info)
-        return self._with_mask(encoded, observation, info, over=False)
+        self._record_metrics(info)
+        return self._with_mask(encoded, observation, info, done=False)
 
     def _step(self, action: Any) -> Step:
-        total, frames = 0.0, 0
+        total = 0.0
+        frames = 0
         while True:
-            observation, reward, terminated, truncated, info = self._contract.step(action)
+            observation, reward, terminated, truncated, info = self._checked.step(action)
             total += reward
             frames += 1
-            self._note(info)
-            self._note_success(info)
-            if (over := terminated or truncated) or frames == self._frame_skip:
-                encoded = self._with_mask(self._contract.encode(observation, over), observation, info, over)
+            self._record_metrics(info)
+            self._record_success(info)
+            done = terminated or truncated
+            if done or frames == self._frame_skip:
+                encoded = self._with_mask(self._checked.encode(observation, done), observation, info, done)
                 return Step(encoded, total, frames, terminated, truncated)
 
-    def _with_mask(self, encoded: Arrays, observation: Any, info: Info, over: bool) -> Arrays:
+    def _with_mask(self, encoded: Arrays, observation: Any, info: Info, done: bool) -> Arrays:
+        """Keep the encoded observation as the current one, and return it with its action mask, if masks are used."""
         self._observation = encoded
         if self.spaces.masked:
             mask = observation[MASK] if self._mask_is_observed else info.get(MASK)
-            if mask is None and self._ask_for_mask:
-                mask = self._ask_for_mask()
-            if mask is None and not over:
+            if mask is None and self._mask_method:
+                mask = self._mask_method()
+            if mask is None and not done:
                 raise MenteeError(f"info has no {MASK}. Give one at every step, or set env.masks=false.")
             self._observation[MASK] = self.spaces.encode_mask(mask)
         return self._observation
 
-    def _note(self, info: Info) -> None:
+    def _record_metrics(self, info: Info) -> None:
         for key in self.settings.metrics:
             if info.get(key) is not None:
                 try:
@@ -122,12 +129,14 @@ class GymEmulator(Emulator):
                 if math.isfinite(value):
                     self.info[key] = value
 
-    def _note_success(self, info: Info) -> None:
-        """Each key keeps the meaning that its field gives it: at the end, or at any step."""
-        if _is_flag(at_end := info.get("is_success")):
+    def _record_success(self, info: Info) -> None:
+        """Update `success`. By convention `is_success` counts at the last step, and `success` at any step."""
+        at_end = info.get("is_success")
+        at_any_step = info.get("success")
+        if _is_flag(at_end):
             self.success = bool(at_end)
-        elif _is_flag(now := info.get("success")):
-            self.success = bool(self.success or now)
+        elif _is_flag(at_any_step):
+            self.success = bool(self.success or at_any_step)
 
     def close(self) -> None:
         self._env.close()

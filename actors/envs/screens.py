@@ -1,4 +1,7 @@
-"""Atari and ViZDoom as Gymnasium environments: those that a user's function makes, and those that a policy can play."""
+"""Bridges the built-in Atari and ViZDoom emulators and their Gymnasium environments.
+
+It recognises those environments when a user's function makes them, and builds ones that a trained policy can play.
+"""
 
 from typing import Any
 
@@ -12,44 +15,55 @@ from mentee.core.settings import EnvSettings
 from mentee.core.spaces import Image, sides
 
 ATARI_KWARGS = ("mode", "difficulty", "full_action_space")
-_FRAME_SKIP, _ATARI_STACK = 4, 4
-_DOOM_SCREEN, _LEAST_ATARI_HEIGHT, _ATARI_WIDTH = (120, 160), 210, 160
+_FRAME_SKIP = 4
+_ATARI_STACK = 4
+_DOOM_SCREEN = (120, 160)
+_MIN_ATARI_HEIGHT = 210
+_ATARI_WIDTH = 160
 
 
 def engine_of(entry_point: object) -> str | None:
-    """`ale_py` or `vizdoom`, for the ids that Mentee steps without Gymnasium."""
+    """Return the engine behind a Gymnasium entry point: "ale_py", "vizdoom", or None for any other."""
     if entry_point == "ale_py.env:AtariEnv":
         return "ale_py"
     return "vizdoom" if str(entry_point).startswith("vizdoom.") else None
 
 
-def for_screens(settings: EnvSettings) -> EnvSettings:
-    """A new run's settings, where a function makes an Atari or ViZDoom game that nothing preprocesses.
+def with_screen_defaults(settings: EnvSettings) -> EnvSettings:
+    """Adapt a new run's settings if `env.id` is a function that makes an Atari or ViZDoom game with raw screens.
 
-    The plain game is taken by its id. A wrapped one gets the usual frame skip and stack.
+    A plain game is replaced by its id, so that the built-in emulator steps it. A wrapped one gets the usual frame skip
+    and frame stack. Any other settings are returned as they are.
     """
-    if not (make := function_of(settings.id)) or settings.frame_skip is not None:
+    make = function_of(settings.id)
+    if not make or settings.frame_skip is not None:
         return settings
     with make(**settings.kwargs) as env:
-        *wrappers, game = layers_of(env)
-        if not game.spec or not engine_of(game.spec.entry_point) or env.observation_space != game.observation_space:
-            return settings
-        spec, atari = game.spec, engine_of(game.spec.entry_point) == "ale_py"
+        *wrappers, inner = layers_of(env)
+        keeps_screens = env.observation_space == inner.observation_space
+        spec = inner.spec
+    if not spec or not engine_of(spec.entry_point) or not keeps_screens:
+        return settings
     if spec.kwargs.get("obs_type") == "ram":
         return settings
+    is_atari = engine_of(spec.entry_point) == "ale_py"
     usual = gymnasium.spec(spec.id).kwargs
     kwargs = {name: value for name, value in spec.kwargs.items() if value != usual.get(name) and name != "render_mode"}
-    plain = all(isinstance(wrapper, OrderEnforcing | PassiveEnvChecker) for wrapper in wrappers)
-    if plain and kwargs.keys() <= set(ATARI_KWARGS if atari else ()) and not (settings.wrappers or settings.metrics):
+    supported_kwargs = set(ATARI_KWARGS) if is_atari else set()
+    is_plain = all(isinstance(wrapper, OrderEnforcing | PassiveEnvChecker) for wrapper in wrappers)
+    if is_plain and kwargs.keys() <= supported_kwargs and not (settings.wrappers or settings.metrics):
         return settings.model_copy(update={"id": spec.id, "kwargs": kwargs})
-    own_skip = int(np.max(spec.kwargs.get("frameskip" if atari else "frame_skip", 1)))
-    stack = settings.frame_stack or (_ATARI_STACK if atari else 1)
-    return settings.model_copy(update={"frame_skip": max(1, _FRAME_SKIP // own_skip), "frame_stack": stack})
+    own_skip = int(np.max(spec.kwargs.get("frameskip" if is_atari else "frame_skip", 1)))
+    usual_stack = _ATARI_STACK if is_atari else 1
+    return settings.model_copy(
+        update={"frame_skip": max(1, _FRAME_SKIP // own_skip), "frame_stack": settings.frame_stack or usual_stack}
+    )
 
 
 def as_in_training(settings: EnvSettings, **kwargs: Any) -> gymnasium.Env[Any, Any]:
-    """The Gymnasium environment whose steps last as long, and show the same, as those that a run trained on."""
-    frames, engine = settings.frame_skip or 1, engine_of(find_spec(settings.id).entry_point)
+    """Make a Gymnasium environment with the same frame skip, screens and time limit as a run trained on."""
+    frames = settings.frame_skip or 1
+    engine = engine_of(find_spec(settings.id).entry_point)
     if engine == "ale_py":
         kwargs |= {"frameskip": 1, "obs_type": "grayscale", "repeat_action_probability": settings.sticky}
     elif engine == "vizdoom":
@@ -64,11 +78,14 @@ def as_in_training(settings: EnvSettings, **kwargs: Any) -> gymnasium.Env[Any, A
 
 
 def screen_misfit(shape: tuple[int, ...], image: Image) -> str | None:
-    """Gymnasium's usual screens would mislead a policy: they have other greys, another size, or miss what flickers."""
+    """Return why a screen of this shape is not what the policy was trained on, or None if it is.
+
+    Gymnasium's usual screens would mislead a policy: they have other greys or another size, or miss what flickers.
+    """
     match sides(shape):
         case (height, width) if (height, width) in (_DOOM_SCREEN, image.shape[:2]):
             return None
-        case (height, width) if height >= _LEAST_ATARI_HEIGHT and width == _ATARI_WIDTH:
+        case (height, width) if height >= _MIN_ATARI_HEIGHT and width == _ATARI_WIDTH:
             return None
     return f"has shape {shape}, and is not the grey screen of training. Play in agent.make_env(), which shows that"
 
@@ -78,7 +95,8 @@ class _FrameSkip(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: gymnasium.Env[Any, Any], frames: int, pooled: bool) -> None:
         super().__init__(env)
-        self._frames, self._pooled = frames, pooled
+        self._frames = frames
+        self._pooled = pooled
 
     def reset(self, **arguments: Any) -> Any:
         self._latest, info = self.env.reset(**arguments)
@@ -92,4 +110,5 @@ class _FrameSkip(gymnasium.Wrapper[Any, Any, Any, Any]):
             total += reward
             if terminated or truncated:
                 break
-        return np.maximum(earlier, self._latest) if self._pooled else self._latest, total, terminated, truncated, info
+        observation = np.maximum(earlier, self._latest) if self._pooled else self._latest
+        return observation, total, terminated, truncated, info

@@ -1,4 +1,4 @@
-"""ViZDoom scenarios, from grey pixels alone."""
+"""ViZDoom scenarios, stepped directly in the engine."""
 
 import signal
 import tempfile
@@ -20,11 +20,16 @@ from mentee.core.spaces import Arrays, Image, Spaces
 from mentee.core.system.processes import Reaper, shielding_children
 
 SCREEN = {"screen_resolution": vizdoom.ScreenResolution.RES_160X120, "screen_format": vizdoom.ScreenFormat.GRAY8}
-# Without these sections in its settings, the engine makes a folder in the current one.
-_SETTINGS = "".join(f"[{game}.AutoExec]\n" for game in ("Doom", "Heretic", "Hexen", "Strife", "Chex"))
+# Without these sections in its config file, the engine creates a folder in the working directory.
+_ENGINE_CONFIG = "".join(f"[{game}.AutoExec]\n" for game in ("Doom", "Heretic", "Hexen", "Strife", "Chex"))
 
 
 class DoomEmulator(Emulator):
+    """Steps a ViZDoom scenario, with discrete actions and only grey pixels as observations.
+
+    The engine is a process of its own, which starts at the first reset. A tic is its word for a frame.
+    """
+
     defaults = {
         "frame_skip": 4,
         "frame_stack": 1,
@@ -50,7 +55,7 @@ class DoomEmulator(Emulator):
         if settings.start:
             game.add_game_args("+sv_cheats 1")
             game.add_available_button(vizdoom.Button.TURN_LEFT_RIGHT_DELTA)
-        # The engine's own time limit would take the last frame with it, and that is needed to bootstrap.
+        # Count tics here, since the engine's own time limit drops the final frame, which is needed to bootstrap.
         self._tic_limit = game.get_episode_timeout() or -1
         game.set_episode_timeout(0)
         self._reaper: Reaper | None = None
@@ -61,9 +66,12 @@ class DoomEmulator(Emulator):
         )
 
     def _choose_buttons(self, scenario: Any) -> list[list[float]]:
-        names, known = self.settings.buttons, vizdoom.Button.__members__
+        """Set the engine's buttons, and return for each action which of them it presses."""
+        names = self.settings.buttons
+        known = vizdoom.Button.__members__
         if names:
-            for name in set(names) - known.keys():
+            if unknown := set(names) - known.keys():
+                name = min(unknown)
                 raise MenteeError(f"env.buttons: ViZDoom has no button {name}.{nearest(name, known)}")
             self.game.set_available_buttons([known[name] for name in names])
             return np.eye(len(names)).tolist()
@@ -72,7 +80,7 @@ class DoomEmulator(Emulator):
         return np.array(scenario.button_map, float).tolist()
 
     def action_for(self, button: vizdoom.Button) -> int | None:
-        """The action that presses this button and no other."""
+        """Return the action that presses this button and no other, or None if there is none."""
         alone = [float(available == button) for available in self.game.get_available_buttons()]
         alone = alone[: len(self._presses[0])]
         return self._presses.index(alone) if any(alone) and alone in self._presses else None
@@ -83,22 +91,27 @@ class DoomEmulator(Emulator):
 
     def screen(self) -> np.ndarray | None:
         state = self.game.get_state()
-        return state and np.repeat(state.screen_buffer.reshape(120, 160, 1), 3, axis=2)
+        if state is None:
+            return None
+        return np.repeat(state.screen_buffer.reshape(120, 160, 1), 3, axis=2)
 
     def _start_engine(self) -> Reaper:
+        """Start the engine, and return a reaper that removes its process and files if this process is killed."""
         scratch = Path(tempfile.mkdtemp(prefix="mentee-doom-"))
-        (settings := scratch / "vizdoom.ini").write_text(_SETTINGS)
-        self.game.set_doom_config_path(str(settings))
+        config_file = scratch / "vizdoom.ini"
+        config_file.write_text(_ENGINE_CONFIG)
+        self.game.set_doom_config_path(str(config_file))
         with shielding_children(signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             self.game.init()
         children = (child.as_dict(["pid", "cmdline"]) for child in psutil.Process().children())
-        engine = next(child for child in children if str(settings) in (child["cmdline"] or ()))
+        engine = next(child for child in children if str(config_file) in (child["cmdline"] or ()))
         arguments = engine["cmdline"]
         instance = arguments[arguments.index("+viz_instance_id") + 1]
         return Reaper(engine["pid"], [scratch, *Path("/dev/shm").glob(f"ViZDoom*{instance}")])
 
     def _reset(self, seed: int) -> Arrays:
-        self._reaper = self._reaper or self._start_engine()
+        if self._reaper is None:
+            self._reaper = self._start_engine()
         self.game.set_seed(seed % 2**32)
         self.game.new_episode()
         if self.settings.start:
@@ -122,7 +135,8 @@ class DoomEmulator(Emulator):
         terminated = self.game.is_episode_finished()
         if not terminated:
             self._observation = self.spaces.encode(self.game.get_state().screen_buffer)
-        return Step(self._observation, reward, tics, terminated, self._tics_left == 0 and not terminated)
+        truncated = self._tics_left == 0 and not terminated
+        return Step(self._observation, reward, tics, terminated, truncated)
 
     def close(self) -> None:
         self.game.close()
@@ -132,7 +146,7 @@ class DoomEmulator(Emulator):
 
 
 def gymnasium_actions(settings: EnvSettings) -> list[Any]:
-    """For each of the emulator's actions, the one that presses the same button in ViZDoom's Gymnasium environment."""
+    """Return, for each of the emulator's actions, the action of ViZDoom's Gymnasium environment that does the same."""
     scenario = _scenario(settings)
     if not settings.buttons:
         return list(range(scenario.action_space.n))

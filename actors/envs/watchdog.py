@@ -1,4 +1,4 @@
-"""Notices an environment that has hung. Stepping pays one assignment for it, and a thread does the rest."""
+"""Watchdogs, which detect a hung environment. A step only sets an attribute, and a thread does the timing."""
 
 import faulthandler
 import signal
@@ -12,23 +12,24 @@ _INTERRUPTION = signal.SIGVTALRM
 
 
 class Watchdog:
-    """While an environment is at work, `call` is an object that stands for that piece of work alone.
+    """Tracks the environment call that is in progress. This base class never times out.
 
-    This kind only keeps that record.
+    Set `call` to a new `object()` before each call to an environment, and to None after it.
     """
 
     call: object = None
-    hangs = 0  # of any environment, since one of them last finished a game
+    hangs = 0  # timeouts in any environment, since one of them last finished an episode
 
     def close(self) -> None:
         pass
 
 
 class _TickingWatchdog(Watchdog):
-    """Counts ticks, not the clock's seconds, which go on while a process is suspended."""
+    """Times the current call from a thread. It counts ticks, since the clock runs on while a process is suspended."""
 
     def __init__(self, timeout: float) -> None:
-        self._timeout, self._tick = timeout, min(1, timeout / 4)
+        self._timeout = timeout
+        self._tick = min(1, timeout / 4)
         self._watched: object = None
         self._seconds = 0.0  # for which that call has been running
         self._thread = PeriodicThread("watchdog", self._tick, self._check)
@@ -44,23 +45,25 @@ class _TickingWatchdog(Watchdog):
         self._on_tick(call, self._seconds)
 
     def _on_tick(self, call: object, seconds: float) -> None:
+        """React to a tick at which `call` has been running for `seconds`. That is 0 for a new call, or for none."""
         raise NotImplementedError
 
 
 class FatalWatchdog(_TickingWatchdog):
-    """Ends the process with a traceback. That needs no GIL, so it also ends a hang in compiled code."""
+    """Ends the process with a traceback when a call hangs. That needs no GIL, so it works in compiled code too."""
 
     def close(self) -> None:
         super().close()
         faulthandler.cancel_dump_traceback_later()
 
     def _on_tick(self, call: object, seconds: float) -> None:
+        # Push the deadline back, for as long as no call lasts from one tick to the next.
         if not seconds:
             faulthandler.dump_traceback_later(self._timeout + self._tick, exit=True)
 
 
 class InterruptingWatchdog(_TickingWatchdog):
-    """Raises TimeoutError inside the environment, for a process that must live on. It serves the main thread only."""
+    """Raises TimeoutError inside a call that hangs, so that the process lives on. It works on the main thread only."""
 
     def __init__(self, timeout: float) -> None:
         self._overdue: object = None
@@ -84,5 +87,6 @@ class InterruptingWatchdog(_TickingWatchdog):
 
 
 def watchdog_for_this_thread(timeout: float | None) -> Watchdog:
+    """Return an interrupting watchdog on the main thread. Elsewhere, or without a timeout, return an inactive one."""
     on_main_thread = threading.current_thread() is threading.main_thread()
     return InterruptingWatchdog(timeout) if timeout and on_main_thread else Watchdog()

@@ -23,10 +23,10 @@ class InferenceClient(Protocol):
     states: Arrays  # [environments, stack, ...]. The caller writes the policy's inputs here
 
     def submit(self, noise: np.ndarray) -> None:
-        """Ask for the actions in `states`, drawn with this exploration noise."""
+        """Request actions for `states`, drawn with this exploration noise."""
 
     def result(self) -> PolicyOutput:
-        """Wait for the answer to the last `submit`."""
+        """Wait for the policy's outputs for the last request, and return them."""
 
 
 class Inference(Protocol):

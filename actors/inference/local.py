@@ -1,4 +1,4 @@
-"""How a group of environments gets its actions."""
+"""Inference in the actor's own process, on its CPU."""
 
 import numpy as np
 import torch
@@ -28,6 +28,8 @@ class LocalInference:
 
 
 class _LocalClient:
+    """An `InferenceClient` that runs the policy when its result is asked for."""
+
     def __init__(self, policy: Policy, states: Arrays) -> None:
         self.states = states
         self._policy = policy
@@ -41,4 +43,6 @@ class _LocalClient:
 
 
 def run_policy(policy: Policy, states: Inputs, noise: torch.Tensor) -> PolicyOutput:
-    return PolicyOutput._make([None if part is None else part.numpy() for part in policy.decide(states, noise)])
+    """Run a policy on the CPU, and return its outputs as NumPy arrays."""
+    outputs = policy.decide(states, noise)
+    return PolicyOutput._make([None if output is None else output.numpy() for output in outputs])

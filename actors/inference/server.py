@@ -1,8 +1,10 @@
 """Inference for all of a node's actors at once, on the learner's device.
 
-Each group of environments shares a block of memory with the server, and a socket on which one byte says "ready".
+Each group of environments shares a block of memory and a socket with the server. The client writes the policy's inputs
+into the block and sends one byte as its request. The server writes the outputs there and sends one byte back.
 """
 
+import math
 import mmap
 import os
 import selectors
@@ -11,7 +13,7 @@ import tempfile
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -29,85 +31,116 @@ from mentee.core.system.processes import Reaper
 
 _READY = b"."
 _NOISE = "noise"
-_CLOSING_SECONDS = 0.2
+_CLOSING_SECONDS = 0.2  # how long an idle server may take to notice that it is being closed
+_ALIGNMENT = 64  # bytes, for each array in a block
 
 
-def _empty_questions(policy_spec: PolicySpec, rows: int) -> Arrays:
+def _empty_inputs(policy_spec: PolicySpec, rows: int) -> Arrays:
+    """Return arrays shaped like the policy's inputs: stacks of observations, and exploration noise."""
     spaces = policy_spec.spaces
-    return spaces.empty_observations(rows, spaces.stack) | {_NOISE: spaces.actions.noise(np.random.default_rng(), rows)}
+    noise = spaces.actions.noise(np.random.default_rng(), rows)
+    return spaces.empty_observations(rows, spaces.stack) | {_NOISE: noise}
 
 
 class _Block:
-    """A group's shared memory. Each row of `answers` is a log-probability, a value, any memory, and the action."""
+    """The shared memory of one group of environments, which holds the policy's `inputs` and `outputs`.
+
+    Each row of `outputs` is a log-probability, a value, any recurrent state, and the action.
+    """
 
     def __init__(self, policy_spec: PolicySpec, rows: int, descriptor: int) -> None:
         self.rows = rows
-        answers = np.zeros((rows, 2 + policy_spec.spaces.memory + policy_spec.spaces.actions.empty(1).size), np.float32)
-        layout = {"answers": answers} | _empty_questions(policy_spec, rows)
-        starts = np.cumsum([0, *(-(-array.nbytes // 64) * 64 for array in layout.values())]).tolist()
-        os.ftruncate(descriptor, starts[-1])
-        memory = mmap.mmap(descriptor, starts[-1])
-        self.questions: Arrays = {
+        spaces = policy_spec.spaces
+        outputs = np.zeros((rows, 2 + spaces.memory + spaces.actions.empty(1).size), np.float32)
+        layout = {"outputs": outputs} | _empty_inputs(policy_spec, rows)
+        sizes = [math.ceil(array.nbytes / _ALIGNMENT) * _ALIGNMENT for array in layout.values()]
+        *starts, total = np.cumsum([0, *sizes]).tolist()
+        os.ftruncate(descriptor, total)
+        memory = mmap.mmap(descriptor, total)
+        self.inputs: Arrays = {
             name: np.ndarray(array.shape, array.dtype, memory, start)
-            for (name, array), start in zip(layout.items(), starts, strict=False)
+            for (name, array), start in zip(layout.items(), starts, strict=True)
         }
-        self.answers = self.questions.pop("answers")
+        self.outputs = self.inputs.pop("outputs")
+
+
+class _Group(NamedTuple):
+    """A group of environments, as the server knows it."""
+
+    connection: socket.socket
+    block: _Block
 
 
 class BatchedInference:
-    """An actor's side. Two groups take turns, so that one emulates while the other's question is answered."""
+    """An actor's access to the `InferenceServer`.
+
+    The actor's environments form two groups, so that one can step while the other's request is served.
+    """
 
     def __init__(self, policy_spec: PolicySpec, address: str) -> None:
-        self._policy_spec, self._address = policy_spec, address
+        self._policy_spec = policy_spec
+        self._address = address
 
     def clients(self, environments: int) -> list[InferenceClient]:
         halves = (environments - environments // 2, environments // 2)
         return [_SharedMemoryClient(self._policy_spec, rows, self._address) for rows in halves if rows]
 
     def load(self, weights: Weights) -> None:
-        """The server has these weights already, or newer ones."""
+        """Do nothing: the server has these weights already, or newer ones."""
 
 
 class _SharedMemoryClient:
+    """An `InferenceClient` that sends its requests to the server."""
+
     def __init__(self, policy_spec: PolicySpec, rows: int, address: str) -> None:
-        self._policy_spec, self._like_actions = policy_spec, policy_spec.spaces.actions.empty(rows)
+        self._policy_spec = policy_spec
+        self._action_template = policy_spec.spaces.actions.empty(rows)
         self._socket = socket.socket(socket.AF_UNIX)
         self._socket.connect(address)
         with tempfile.TemporaryFile(dir="/dev/shm" if Path("/dev/shm").is_dir() else None) as memory:
             self._block = _Block(policy_spec, rows, memory.fileno())
             socket.send_fds(self._socket, [rows.to_bytes(4)], [memory.fileno()])
-        self.states = {name: array for name, array in self._block.questions.items() if name != _NOISE}
+        self.states = {name: array for name, array in self._block.inputs.items() if name != _NOISE}
 
     def submit(self, noise: np.ndarray) -> None:
-        self._block.questions[_NOISE][:] = noise
+        self._block.inputs[_NOISE][:] = noise
         self._socket.send(_READY)
 
     def result(self) -> PolicyOutput:
         if not self._socket.recv(1):
             raise ConnectionError("The learner's inference server has gone.")
-        answers, like, width = self._block.answers, self._like_actions, self._policy_spec.spaces.memory
-        actions = answers[:, 2 + width :].astype(like.dtype).reshape(like.shape)
-        values = answers[:, 1] if self._policy_spec.value_head else None
-        return PolicyOutput(actions, answers[:, 0], values, answers[:, 2 : 2 + width] if width else None)
+        outputs = self._block.outputs
+        template = self._action_template
+        memory_width = self._policy_spec.spaces.memory
+        actions = outputs[:, 2 + memory_width :].astype(template.dtype).reshape(template.shape)
+        log_probs = outputs[:, 0]
+        values = outputs[:, 1] if self._policy_spec.value_head else None
+        memory = outputs[:, 2 : 2 + memory_width] if memory_width else None
+        return PolicyOutput(actions, log_probs, values, memory)
 
 
 class InferenceServer:
-    """A thread of the learner's process: two processes would take turns on the GPU, and actors would wait."""
+    """Serves the actors' requests in batches of up to `rows` environments, on a thread of the learner's process.
+
+    It is not a process of its own, since two processes would take turns on the GPU, and actors would wait.
+    """
 
     def __init__(self, policy_spec: PolicySpec, device: torch.device, rows: int) -> None:
-        self._policy_spec, self._device, self._rows = policy_spec, device, rows
+        self._policy_spec = policy_spec
+        self._device = device
+        self._rows = rows
         self._policy = Policy.for_acting(policy_spec, device)
         self._state = self._policy.state_dict()
-        self._newest: list[Tensor] | None = None
+        self._newest_weights: list[Tensor] | None = None
         on_gpu = device.type == "cuda"
         self._stream = torch.cuda.Stream(priority=-1) if on_gpu else None
-        empty = {name: torch.from_numpy(array) for name, array in _empty_questions(policy_spec, rows).items()}
+        empty = {name: torch.from_numpy(array) for name, array in _empty_inputs(policy_spec, rows).items()}
         self._staged = {name: tensor.pin_memory() if on_gpu else tensor for name, tensor in empty.items()}
-        self._questions = {name: tensor.to(device, copy=True) for name, tensor in empty.items()}
-        self._decide = graphed(self._answers, device, fixed=not policy_spec.network.has_user_encoder)
-        # Captured now, since two threads cannot capture at once.
+        self._inputs = {name: tensor.to(device, copy=True) for name, tensor in empty.items()}
+        self._decide = graphed(self._packed_outputs, device, fixed=not policy_spec.network.has_user_encoder)
+        # Capture the CUDA graph before the thread starts, since two threads cannot capture at once.
         for _ in range(EAGER_CALLS + 1):
-            self._decide(self._questions)
+            self._decide(self._inputs)
         folder = socket_folder("mentee-inference-")
         self._reaper = Reaper(None, [folder])
         self.address = f"{folder}/socket"
@@ -122,9 +155,10 @@ class InferenceServer:
         self._reaper.dismiss()
 
     def load(self, weights: Weights) -> None:
+        """Upload these weights. The server switches to them before its next batch."""
         newest = [upload(weights.arrays[name], self._device) for name in self._state]
         finish_work(self._device)
-        self._newest = newest
+        self._newest_weights = newest
 
     def _serve(self, listener: socket.socket) -> None:
         selector = selectors.DefaultSelector()
@@ -132,63 +166,70 @@ class InferenceServer:
         loaded = None
         try:
             with torch.no_grad(), torch.cuda.stream(self._stream):
-                while waiting := self._await_questions(selector, listener):
-                    if (newest := self._newest) is not loaded and newest:
-                        torch._foreach_copy_(list(self._state.values()), loaded := newest)
-                    self._answer(waiting)
+                while requests := self._await_requests(selector, listener):
+                    newest = self._newest_weights
+                    if newest and newest is not loaded:
+                        torch._foreach_copy_(list(self._state.values()), newest)
+                        loaded = newest
+                    self._serve_batch(requests)
         finally:
-            # Actors must fail at once, not wait for ever.
+            # Close every socket, so that actors fail at once rather than wait for ever.
             for key in selector.get_map().values():
                 key.fileobj.close()  # type: ignore[union-attr]
 
-    def _await_questions(
-        self, selector: selectors.BaseSelector, listener: socket.socket
-    ) -> list[tuple[socket.socket, _Block]]:
-        waiting: list[tuple[socket.socket, _Block]] = []
-        while not waiting and not self._closing:
-            room = self._rows
+    def _await_requests(self, selector: selectors.BaseSelector, listener: socket.socket) -> list[_Group]:
+        """Wait for requests, and return as many of their groups as fit one batch. Return none when closing."""
+        requests: list[_Group] = []
+        while not requests and not self._closing:
+            free_rows = self._rows
             for key, _ in selector.select(_CLOSING_SECONDS):
+                group = key.data
                 if key.fileobj is listener:
-                    self._admit(selector, listener.accept()[0])
-                elif key.data[1].rows <= room:
-                    connection, block = key.data
-                    if _exchange(connection.recv, 1):
-                        waiting.append(key.data)
-                        room -= block.rows
+                    self._register(selector, listener.accept()[0])
+                elif group.block.rows <= free_rows:
+                    if _unless_disconnected(group.connection.recv, 1):
+                        requests.append(group)
+                        free_rows -= group.block.rows
                     else:
-                        selector.unregister(connection)
-                        connection.close()
-        return waiting
+                        selector.unregister(group.connection)
+                        group.connection.close()
+        return requests
 
-    def _admit(self, selector: selectors.BaseSelector, connection: socket.socket) -> None:
+    def _register(self, selector: selectors.BaseSelector, connection: socket.socket) -> None:
+        """Map a new client's shared memory, and listen for its requests."""
         rows, descriptors, *_ = socket.recv_fds(connection, 4, 1)
         for descriptor in descriptors:
             block = _Block(self._policy_spec, int.from_bytes(rows), descriptor)
             os.close(descriptor)
-            selector.register(connection, selectors.EVENT_READ, (connection, block))
+            selector.register(connection, selectors.EVENT_READ, _Group(connection, block))
 
-    def _answer(self, waiting: list[tuple[socket.socket, _Block]]) -> None:
-        used = sum(block.rows for _, block in waiting)
+    def _serve_batch(self, requests: list[_Group]) -> None:
+        """Run the policy once for all these groups, and give each its outputs."""
+        used = sum(block.rows for _, block in requests)
         for name, staged in self._staged.items():
-            np.concatenate([block.questions[name] for _, block in waiting], out=staged.numpy()[:used])
-            self._questions[name][:used].copy_(staged[:used], non_blocking=True)
-        decided = self._decide(self._questions).to("cpu", non_blocking=True)
+            np.concatenate([block.inputs[name] for _, block in requests], out=staged.numpy()[:used])
+            self._inputs[name][:used].copy_(staged[:used], non_blocking=True)
+        on_cpu = self._decide(self._inputs).to("cpu", non_blocking=True)
         finish_work(self._device)
-        answers, start = decided.numpy(), 0
-        for connection, block in waiting:
-            block.answers[:] = answers[start : start + block.rows]
+        outputs = on_cpu.numpy()
+        start = 0
+        for connection, block in requests:
+            block.outputs[:] = outputs[start : start + block.rows]
             start += block.rows
-            _exchange(connection.send, _READY)
+            _unless_disconnected(connection.send, _READY)
 
-    def _answers(self, questions: Inputs) -> Tensor:
-        states = {name: tensor for name, tensor in questions.items() if name != _NOISE}
-        actions, log_probs, values, memory = self._policy.decide(states, questions[_NOISE])
-        columns = [log_probs, log_probs if values is None else values, memory, actions.float()]
+    def _packed_outputs(self, inputs: Inputs) -> Tensor:
+        """Run the policy, and return its outputs as one tensor with the columns of `_Block.outputs`."""
+        states = {name: tensor for name, tensor in inputs.items() if name != _NOISE}
+        actions, log_probs, values, memory = self._policy.decide(states, inputs[_NOISE])
+        if values is None:
+            values = log_probs  # only fills the column, which clients then ignore
+        columns = [log_probs, values, memory, actions.float()]
         return torch.column_stack([column for column in columns if column is not None])
 
 
-def _exchange(operation: Callable[[Any], object], argument: object) -> object:
-    """An actor that has died is not the server's concern."""
+def _unless_disconnected(operation: Callable[[Any], object], argument: object) -> object:
+    """Call a socket's method, and return None if its actor has died, which must not stop the server."""
     try:
         return operation(argument)
     except ConnectionError:

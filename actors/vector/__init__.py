@@ -1,0 +1,1 @@
+"""Groups of environments that step together: the `VectorEnv` interface, and its implementations."""

@@ -32,7 +32,7 @@ class VectorEnv(ABC):
     @property
     @abstractmethod
     def elapsed(self) -> np.ndarray:
-        """The steps that each environment has taken in its current episode."""
+        """The number of steps that each environment has taken in its current episode."""
 
     @abstractmethod
     def assign(self, first_episodes: dict[int, int]) -> None:
@@ -44,7 +44,7 @@ class VectorEnv(ABC):
 
     @abstractmethod
     def take_stats(self) -> SampleResult:
-        """What has happened since the last call: steps, frames, finished episodes and faults. It has no rollouts."""
+        """Return the steps, frames, finished episodes and faults since the last call, in a result with no rollouts."""
 
     @abstractmethod
     def close(self) -> None: ...

@@ -60,14 +60,19 @@ class SlotVectorEnv(VectorEnv):
     def step(self, actions: Sequence[Any], rows: slice) -> VectorStep:
         slots = self._ordered[rows]
         outcome = VectorStep(
-            np.empty(len(slots), np.float32), np.zeros(len(slots), bool), np.zeros(len(slots), bool), {}
+            rewards=np.empty(len(slots), np.float32),
+            terminated=np.zeros(len(slots), bool),
+            truncated=np.zeros(len(slots), bool),
+            final_observations={},
         )
         for row, (slot, action) in enumerate(zip(slots, actions, strict=True)):
             step = slot.step(action, self._stats)
             outcome.rewards[row] = step.reward
             if slot.elapsed == 0:
-                flags = outcome.terminated if step.terminated or step.life_lost else outcome.truncated
-                flags[row] = True
+                if step.terminated or step.life_lost:
+                    outcome.terminated[row] = True
+                else:
+                    outcome.truncated[row] = True
                 outcome.final_observations[row] = step.observation
         for name, frames in self.observations.items():
             frames[rows] = [slot.observation[name] for slot in slots]
@@ -75,7 +80,8 @@ class SlotVectorEnv(VectorEnv):
         return outcome
 
     def take_stats(self) -> SampleResult:
-        stats, self._stats = self._stats, SampleResult()
+        stats = self._stats
+        self._stats = SampleResult()
         for slot in self._ordered:
             stats.next_episodes[slot.index] = slot.next_episode
             stats.faults += slot.faults
@@ -93,7 +99,7 @@ class Slot:
     """An endless series of seeded episodes in one emulator, which is rebuilt if it fails."""
 
     observation: Arrays
-    elapsed: int  # steps since the last ending
+    elapsed: int  # steps since the episode began, or since a lost life ended it for learning
     _emulator: Emulator
     _score: float
     _length: int
@@ -109,25 +115,27 @@ class Slot:
     ) -> None:
         self.index = index
         self.next_episode = first_episode
-        self.faults: list[str] = []  # one line for each rebuilding, until the holder takes them
-        self._settings, self._run_seed, self._curriculum = settings, run_seed, curriculum
+        self.faults: list[str] = []  # one line for each rebuilding, until `take_stats` collects them
+        self._settings = settings
+        self._run_seed = run_seed
+        self._curriculum = curriculum
         self._curriculum_episode: CurriculumEpisode | None = None
         self._watchdog = watchdog or Watchdog()
         self._failures = 0
         self._build()
 
     def step(self, action: Any, stats: SampleResult) -> Step:
-        """Act, and start the next game if this one ends. `observation` is then the new game's first."""
+        """Take one step, and start the next episode if this one ends. `observation` is then the new one's first."""
         try:
             self._watchdog.call = object()
             step = self._emulator.step(action)
             self._watchdog.call = None
         except Exception as error:
-            # The broken episode is cut, unscored, as a time limit would cut it.
-            cut = Step(self.observation, reward=0.0, frames=0, terminated=False, truncated=True)
+            # Truncate the broken episode as a time limit would, and leave it out of the scores.
+            truncation = Step(self.observation, reward=0.0, frames=0, terminated=False, truncated=True)
             self._discard(error)
             self._build()
-            return cut
+            return truncation
         stats.frames += step.frames
         self._score += step.reward
         self._length += 1
@@ -137,7 +145,8 @@ class Slot:
             if not (self._curriculum_episode and self._curriculum_episode.starts_from_demo):
                 emulator = self._emulator
                 stats.episodes.append(Episode(self._score, self._length, emulator.info, success=emulator.success))
-            self._failures = self._watchdog.hangs = 0
+            self._failures = 0
+            self._watchdog.hangs = 0
             try:
                 self._begin_episode()
             except Exception as error:
@@ -149,20 +158,21 @@ class Slot:
         return step
 
     def close(self) -> None:
-        # An emulator that is broken, or was never made, has nothing more to say.
+        # The emulator may be broken, or may never have been made, so an error in closing it tells nothing new.
         with contextlib.suppress(Exception):
             self._watchdog.call = object()
             self._emulator.close()
         self._watchdog.call = None
 
     def _build(self) -> None:
+        """Make the emulator and begin an episode, retrying until `_discard` gives up."""
         while True:
             try:
                 self._watchdog.call = object()
-                self._emulator = make_emulator(
-                    self._settings, derive_seed(self._run_seed, Purpose.TRAINING, self.index)
-                )
-                return self._begin_episode()
+                seed = derive_seed(self._run_seed, Purpose.TRAINING, self.index)
+                self._emulator = make_emulator(self._settings, seed)
+                self._begin_episode()
+                return
             except Exception as error:
                 self._discard(error)
 
@@ -175,10 +185,12 @@ class Slot:
         else:
             self.observation = self._emulator.reset(seed)
         self._watchdog.call = None
-        self.elapsed = self._length = 0
+        self.elapsed = 0
+        self._length = 0
         self._score = 0.0
 
     def _discard(self, error: Exception) -> None:
+        """Close a failed emulator and note the fault. Raise if rebuilding cannot help, or has failed too often."""
         self.close()
         if isinstance(error, BrokenContract):
             raise error

@@ -1,0 +1,1 @@
+"""Support for Gymnasium environments: finding them, reading their spaces, checking them and saving their states."""

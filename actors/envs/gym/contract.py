@@ -1,6 +1,6 @@
-"""Gymnasium's contract: what an environment's `reset` and `step` must return.
+"""Checks that an environment's `reset` and `step` return what Gymnasium's API requires.
 
-An answer with one plain meaning is accepted. Any other is named in one sentence.
+A value of the wrong type is accepted if its meaning is unambiguous. Any other raises a one-sentence error.
 """
 
 import math
@@ -22,91 +22,103 @@ _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
 class BrokenContract(MenteeError):
-    """A mistake in the environment's code. Rebuilding the environment would not mend it."""
+    """A mistake in the environment's code. Rebuilding the environment would not repair it."""
 
 
 class CheckedEnv:
-    """An environment, with its answers checked and its observations encoded.
+    """A Gymnasium environment whose return values are checked, and whose observations are encoded.
 
-    Observations are checked thoroughly at the first reset, step and ending, and later where a cheap test fails.
+    Observations are checked thoroughly at the first reset, step and final step, and later only if a cheap test fails.
     """
 
     def __init__(self, env: gymnasium.Env[Any, Any], name: str, spaces: Spaces) -> None:
-        self._name, self._spaces = name, spaces
+        self._name = name
+        self._spaces = spaces
         self._env, self._endings = _with_clear_endings(env, name)
         self._unchecked = {"reset", "step", "last step"}
 
     def reset(self, **arguments: Any) -> tuple[Any, Arrays, Info]:
-        """The observation, as it came and encoded, and the info."""
+        """Reset the environment, and return the raw observation, the encoded observation and the info."""
         try:
-            answer = self._env.reset(**arguments)
+            returned = self._env.reset(**arguments)
         except SystemExit as request:
-            raise _exited(request) from request
+            raise _exit_error(request) from request
         except TypeError as error:
             if not re.search("unexpected keyword argument '(seed|options)'", str(error)):
                 raise
             raise BrokenContract(
                 f"{self._name}'s reset lacks an argument, {_OLD_API}: write reset(self, *, seed=None, options=None)."
             ) from None
-        if not isinstance(answer, tuple | list) or len(answer) != 2 or not isinstance(answer[1], Mapping | None):
+        if not isinstance(returned, tuple | list) or len(returned) != 2 or not isinstance(returned[1], Mapping | None):
             raise BrokenContract(
                 f"{self._name}'s reset should return (observation, info), with a dict as the info, "
-                f"and returned {_shown(answer)}."
+                f"and returned {_describe(returned)}."
             )
-        return answer[0], self._encoded(answer[0], "reset"), answer[1] or {}
+        observation, info = returned
+        return observation, self._encode_checked(observation, "reset"), info or {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, Info]:
+        """Step the environment. The observation is raw, so that skipped frames need not be encoded."""
         try:
-            observation, reward, terminated, truncated, info = _five(self._env.step(action), self._name)
+            observation, reward, terminated, truncated, info = _checked_step_tuple(self._env.step(action), self._name)
         except SystemExit as request:
-            raise _exited(request) from request
+            raise _exit_error(request) from request
         if type(info) is not dict and not isinstance(info, Mapping | None):
-            raise BrokenContract(f"{self._name}'s step returned {_shown(info)} as its info, which should be a dict.")
-        terminated, truncated = _flag(terminated, "terminated", self._name), _flag(truncated, "truncated", self._name)
+            raise BrokenContract(f"{self._name}'s step returned {_describe(info)} as its info, which should be a dict.")
+        terminated = _checked_flag(terminated, "terminated", self._name)
+        truncated = _checked_flag(truncated, "truncated", self._name)
         # A wrapper outside the time limit may set both flags at a time-out too.
-        terminated = terminated and (not truncated or self._endings.terminated)
-        return observation, self._reward(reward), terminated, truncated, info or {}
+        if terminated and truncated:
+            terminated = self._endings.terminated
+        return observation, self._checked_reward(reward), terminated, truncated, info or {}
 
-    def encode(self, observation: Any, over: bool) -> Arrays:
-        """What a step returned."""
-        return self._encoded(observation, "last step" if over else "step")
+    def encode(self, observation: Any, done: bool) -> Arrays:
+        """Check and encode an observation from `step`. `done` says whether that step ended the episode."""
+        return self._encode_checked(observation, "last step" if done else "step")
 
-    def _reward(self, reward: Any) -> float:
+    def _checked_reward(self, reward: Any) -> float:
         try:
             number = float(reward if isinstance(reward, float | int) else _only_item(reward))
         except (TypeError, ValueError, RuntimeError):
-            raise BrokenContract(f"{self._name} returned {_shown(reward)} as a reward, not one number.") from None
+            raise BrokenContract(f"{self._name} returned {_describe(reward)} as a reward, not one number.") from None
         if not abs(number) <= _LARGEST_FLOAT32:
             raise BrokenContract(f"{self._name} returned a reward that is NaN or infinite.")
         return number
 
-    def _encoded(self, observation: Any, moment: str) -> Arrays:
+    def _encode_checked(self, observation: Any, occasion: str) -> Arrays:
         spaces = self._spaces
-        if moment not in self._unchecked and (arrays := self._encoded_quickly(observation)):
+        arrays = None if occasion in self._unchecked else self._encode_quickly(observation)
+        if arrays:
             return arrays
         if problem := spaces.misfit(observation):
-            raise BrokenContract(f"{self._name} returned an observation from its {moment} that {problem}.")
-        self._unchecked.discard(moment)
+            raise BrokenContract(f"{self._name} returned an observation from its {occasion} that {problem}.")
+        self._unchecked.discard(occasion)
         return spaces.encode(observation)
 
-    def _encoded_quickly(self, observation: Any) -> Arrays | None:
-        """None if it needs a closer look."""
+    def _encode_quickly(self, observation: Any) -> Arrays | None:
+        """Encode an observation with only a cheap test. Return None if that fails, so that it is checked in full."""
         try:
             arrays = self._spaces.encode(observation)
         except (LookupError, TypeError, ValueError):
             return None
-        return None if VECTOR in arrays and not math.isfinite(np.vdot(arrays[VECTOR], arrays[VECTOR])) else arrays
+        # One dot product finds any NaN or infinity.
+        if VECTOR in arrays and not math.isfinite(np.vdot(arrays[VECTOR], arrays[VECTOR])):
+            return None
+        return arrays
 
 
 class _ClearEndings(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Settles what an environment means by setting both flags at once.
+    """Decides whether an episode has terminated when the environment sets both `terminated` and `truncated`.
 
-    Some do so at a time-out, and others at every ending. A time-out comes at the greatest length that episodes have.
+    Some environments do so at a time-out, and others at every ending. It counts as a time-out if no earlier episode was
+    longer.
     """
 
     def __init__(self, env: gymnasium.Env[Any, Any], name: str) -> None:
         super().__init__(env)
-        self._name, self._steps, self._longest = name, 0, 0
+        self._name = name
+        self._steps = 0
+        self._longest = 0
         self.terminated = False  # at the last step
 
     def reset(self, **arguments: Any) -> Any:
@@ -114,45 +126,53 @@ class _ClearEndings(gymnasium.Wrapper[Any, Any, Any, Any]):
         return self.env.reset(**arguments)
 
     def step(self, action: Any) -> Any:
-        observation, reward, terminated, truncated, info = _five(self.env.step(action), self._name)
-        terminated, truncated = _flag(terminated, "terminated", self._name), _flag(truncated, "truncated", self._name)
+        observation, reward, terminated, truncated, info = _checked_step_tuple(self.env.step(action), self._name)
+        terminated = _checked_flag(terminated, "terminated", self._name)
+        truncated = _checked_flag(truncated, "truncated", self._name)
         self._steps += 1
         if terminated or truncated:
             self._longest = max(self._longest, self._steps)
-            terminated = terminated and not (truncated and self._steps == self._longest)
+            if truncated and self._steps == self._longest:
+                terminated = False
         self.terminated = terminated
         return observation, reward, terminated, truncated, info
 
 
 def _with_clear_endings(env: gymnasium.Env[Any, Any], name: str) -> tuple[gymnasium.Env[Any, Any], _ClearEndings]:
-    """Beneath any TimeLimit, which adds its flag to a real ending at the last step."""
+    """Insert a `_ClearEndings` wrapper, and return the outermost environment and that wrapper.
+
+    It goes beneath any `TimeLimit`, which also sets `truncated` when a real termination falls on the last step.
+    """
     limits = [layer for layer in layers_of(env) if isinstance(layer, TimeLimit)]
     if not limits:
         endings = _ClearEndings(env, name)
         return endings, endings
-    limits[-1].env = endings = _ClearEndings(limits[-1].env, name)
+    innermost_limit = limits[-1]
+    endings = _ClearEndings(innermost_limit.env, name)
+    innermost_limit.env = endings
     return env, endings
 
 
 def layers_of(env: gymnasium.Env[Any, Any]) -> list[gymnasium.Env[Any, Any]]:
-    """Its wrappers from the outside in, and then the environment itself."""
+    """Return an environment's wrappers from the outside in, followed by the unwrapped environment."""
     return [env, *layers_of(env.env)] if isinstance(env, gymnasium.Wrapper) else [env]
 
 
-def _five(answer: Any, name: str) -> Any:
-    if isinstance(answer, tuple | list) and len(answer) == 5:
-        return answer
-    found = f"four values, {_OLD_API}" if isinstance(answer, tuple | list) and len(answer) == 4 else _shown(answer)
+def _checked_step_tuple(returned: Any, name: str) -> Any:
+    if isinstance(returned, tuple | list) and len(returned) == 5:
+        return returned
+    is_old_api = isinstance(returned, tuple | list) and len(returned) == 4
+    found = f"four values, {_OLD_API}" if is_old_api else _describe(returned)
     raise BrokenContract(
         f"{name}'s step returned {found}: return (observation, reward, terminated, truncated, info) instead."
     )
 
 
-def _flag(value: Any, role: str, name: str) -> bool:
+def _checked_flag(value: Any, role: str, name: str) -> bool:
     if value is False or value is True:
         return value
     if np.size(value) != 1 or _only_item(value) not in (0, 1):
-        raise BrokenContract(f"{name}'s step returned {_shown(value)} as `{role}`, which should be true or false.")
+        raise BrokenContract(f"{name}'s step returned {_describe(value)} as `{role}`, which should be true or false.")
     return bool(_only_item(value))
 
 
@@ -160,9 +180,9 @@ def _only_item(value: Any) -> Any:
     return value.item() if hasattr(value, "item") else np.asarray(value).item()
 
 
-def _exited(request: SystemExit) -> RuntimeError:
+def _exit_error(request: SystemExit) -> RuntimeError:
     return RuntimeError(f"the environment called sys.exit({request.code!r})")
 
 
-def _shown(value: Any) -> str:
+def _describe(value: Any) -> str:
     return f"an array of shape {value.shape}" if getattr(value, "shape", ()) else f"{value!r:.60}"

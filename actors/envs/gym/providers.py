@@ -14,32 +14,46 @@ _PLUGIN_GROUPS = ("gymnasium.envs", "gymnasium.envs.__root__")
 
 
 def import_until_registered(name: str) -> None:
+    """Import the packages that might register this id, one at a time, until one does or none is left."""
     providers = _providers(name)
-    while name not in gymnasium.registry and (provide := next(providers, None)):
+    while name not in gymnasium.registry:
+        provide = next(providers, None)
+        if provide is None:
+            return
         provide()
 
 
 def _providers(name: str) -> Iterator[Callable[[], object]]:
-    yield from (partial(importlib.import_module, module) for module in _BUILT_IN)
+    """Yield functions that may register the id: built-in engines, packages with a similar name, and then plugins."""
+    for module in _BUILT_IN:
+        yield partial(importlib.import_module, module)
     for package in distributions():
-        letters = _telling_letters(package.name or "")
-        # An id may come from a file, so it leads only to what is made for Gymnasium.
-        if letters and _telling_letters(name).startswith(letters) and "gymnasium" in str(package.requires).lower():
+        letters = _distinctive_letters(package.name or "")
+        # An id may come from a file, so import only packages that depend on Gymnasium.
+        if letters and _distinctive_letters(name).startswith(letters) and "gymnasium" in str(package.requires).lower():
             modules = {file.parts[0] for file in package.files or () if file.parts[1:] == ("__init__.py",)}
-            yield from (partial(importlib.import_module, top) for top in modules if _telling_letters(top) == letters)
-    yield from (partial(_load, plugin) for group in _PLUGIN_GROUPS for plugin in entry_points(group=group))
+            for module in modules:
+                if _distinctive_letters(module) == letters:
+                    yield partial(importlib.import_module, module)
+    for group in _PLUGIN_GROUPS:
+        for plugin in entry_points(group=group):
+            yield partial(_load_plugin, plugin)
 
 
-def _telling_letters(name: str) -> str:
-    """`highway-env` and `flappy_bird_gymnasium` begin the ids `highway-fast-v0` and `FlappyBird-v0`."""
+def _distinctive_letters(name: str) -> str:
+    """Return a name in lower case, without its punctuation and words such as "gym" and "env".
+
+    The packages `highway-env` and `flappy_bird_gymnasium` then begin the ids `highway-fast-v0` and `FlappyBird-v0`.
+    """
     return "".join(
         word for word in re.split(r"[\W_]+", name.lower()) if word not in ("gym", "gymnasium", "env", "envs")
     )
 
 
-def _load(plugin: EntryPoint) -> None:
+def _load_plugin(plugin: EntryPoint) -> None:
     before = len(gymnasium.registry)
-    with suppress(ImportError):  # of a package that may have nothing to do with this run
+    # A broken plugin may have nothing to do with this run.
+    with suppress(ImportError):
         register = plugin.load()
         if callable(register) and len(gymnasium.registry) == before:
             register()

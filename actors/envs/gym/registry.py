@@ -12,7 +12,7 @@ from mentee.core import user_code
 from mentee.core.errors import MenteeError, nearest
 from mentee.core.settings import EnvSettings, Wrapper
 
-_UNREGISTERED = "Own-v0"
+_UNREGISTERED = "Own-v0"  # the id in the spec of a user's class or function
 
 
 class UnknownEnvironment(MenteeError):
@@ -20,6 +20,7 @@ class UnknownEnvironment(MenteeError):
 
 
 def make_env(settings: EnvSettings) -> gymnasium.Env[Any, Any]:
+    """Make the Gymnasium environment, with `env.kwargs` and `env.wrappers` applied."""
     spec = find_spec(settings.id)
     env = gymnasium.make(spec, **{"disable_env_checker": True, **settings.kwargs})
     try:
@@ -34,7 +35,7 @@ def make_env(settings: EnvSettings) -> gymnasium.Env[Any, Any]:
 
 
 def refuse_one_shared_env(settings: EnvSettings) -> None:
-    """Slots that stepped the same object would mix their episodes, with no error."""
+    """Raise if the user's function returns the same environment each time, which would silently mix slots' episodes."""
     if function_of(settings.id):
         with make_env(settings) as first:
             pass
@@ -44,13 +45,18 @@ def refuse_one_shared_env(settings: EnvSettings) -> None:
 
 
 def function_of(env_id: str) -> Callable[..., gymnasium.Env[Any, Any]] | None:
-    """The user's function that makes the environment, if the id names one."""
-    maker = (spec := find_spec(env_id)).entry_point
-    return maker if spec.id == _UNREGISTERED and callable(maker) and not isinstance(maker, type) else None
+    """Return the user's function that makes the environment, or None if the id does not name a function."""
+    spec = find_spec(env_id)
+    maker = spec.entry_point
+    if spec.id == _UNREGISTERED and callable(maker) and not isinstance(maker, type):
+        return maker
+    return None
 
 
 def find_spec(env_id: str) -> EnvSpec:
-    if isinstance(spec := user_code.received.get(env_id), EnvSpec):
+    """Return the Gymnasium spec for a registered id, or for a `module:Name` that names an id, a class or a function."""
+    spec = user_code.received.get(env_id)
+    if isinstance(spec, EnvSpec):
         return spec
     if _names_a_maker(env_id):
         return EnvSpec(_UNREGISTERED, user_code.find(env_id, "env.id", gymnasium.Env, functions=True))
@@ -62,13 +68,16 @@ def find_spec(env_id: str) -> EnvSpec:
         advice = "" if module else " For one that a module registers, write module:Id."
         raise UnknownEnvironment(f"env.id: there is no environment {name}.{hint or advice}")
     if module in ("", "__main__"):
-        # Whatever registered it in the user's program will not run in Ray's processes, so it has to travel.
+        # Whatever registered it in the user's program will not run in Ray's processes, so send them the spec.
         user_code.given[env_id] = gymnasium.registry[name]
     return gymnasium.registry[name]
 
 
 def _names_a_maker(env_id: str) -> bool:
-    """A class or a function, and not a registered id. This imports its module, which may register it."""
+    """Return whether the id names a class or a function, rather than a registered environment.
+
+    This imports the id's module, which may register it.
+    """
     if user_code.is_anonymous(env_id) or callable(user_code.at_hand(env_id)):
         return True
     module, colon, name = env_id.rpartition(":")

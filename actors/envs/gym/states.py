@@ -9,21 +9,22 @@ import numpy as np
 
 from mentee.core.errors import MenteeError
 
-SAVE, RESTORE = "save_state", "restore_state"
-# What Gymnasium-Robotics' Adroit tasks take a recorded initial state by.
+SAVE = "save_state"
+RESTORE = "restore_state"
+# The method through which Gymnasium-Robotics' Adroit tasks take a recorded initial state.
 _ADROIT_RESTORE = "set_env_state"
 
 
 class EnvStates:
-    """By the environment's own two methods or, without them, through its MuJoCo simulation."""
+    """Saves and restores an environment, by its `save_state` and `restore_state` or else through MuJoCo."""
 
     def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
         self._env = env
-        self._own = env.has_wrapper_attr(SAVE) and env.has_wrapper_attr(RESTORE)
+        self._has_methods = env.has_wrapper_attr(SAVE) and env.has_wrapper_attr(RESTORE)
 
     def save(self) -> Any:
-        """None if there is no way to."""
-        if self._own:
+        """Return a copy of the environment's state, or None if it has neither the two methods nor MuJoCo."""
+        if self._has_methods:
             return copy.deepcopy(self._env.get_wrapper_attr(SAVE)())
         if not self._is_mujoco:
             return None
@@ -33,7 +34,7 @@ class EnvStates:
         return state
 
     def restore(self, state: Any) -> None:
-        if self._own:
+        if self._has_methods:
             self._env.get_wrapper_attr(RESTORE)(copy.deepcopy(state))
             return
         mujoco, model, data = self._simulation
@@ -41,7 +42,7 @@ class EnvStates:
         mujoco.mj_forward(model, data)
 
     def set_initial(self, state: dict[str, Any]) -> None:
-        """`state` comes from a demonstration file."""
+        """Put the environment in an initial state that was read from a demonstration file."""
         for method in (RESTORE, _ADROIT_RESTORE):
             if self._env.has_wrapper_attr(method):
                 self._env.get_wrapper_attr(method)(state)
@@ -49,7 +50,8 @@ class EnvStates:
         if not self._is_mujoco or state.keys() != {"qpos", "qvel"}:
             raise MenteeError(f"the environment has no {RESTORE} method, and they are not MuJoCo's qpos and qvel")
         mujoco, model, data = self._simulation
-        data.qpos[:], data.qvel[:] = state["qpos"], state["qvel"]
+        data.qpos[:] = state["qpos"]
+        data.qvel[:] = state["qvel"]
         mujoco.mj_forward(model, data)
 
     @property
@@ -60,5 +62,6 @@ class EnvStates:
 
     @property
     def _simulation(self) -> tuple[Any, Any, Any]:
+        """The `mujoco` module, and the environment's model and data."""
         inner: Any = self._env.unwrapped
         return sys.modules["mujoco"], inner.model, inner.data

@@ -29,22 +29,25 @@ Announce = Callable[[str], None]
 def generate_file(
     config: Config, spaces: Spaces, path: Path, address: str | None = None, announce: Announce = print
 ) -> ActionLog:
-    """By what `expert.demos` names: a script, or a recording for a search to follow. Failing that, by what can play."""
+    """Make demonstrations as `expert.demos` says, write them to `path`, and return their log.
+
+    That setting may name a scripted expert, `explore`, or a recording for a search to follow. If it names nothing, a
+    config with a map is explored, and any other is played by a scripted expert that knows its environment.
+    """
     refuse_to_replace(path)
     if not is_log(path):
         # Plain arrays have no place for corrections, without which a detour would be imitated.
         config = config.model_copy(update={"expert": config.expert.model_copy(update={"detours": 0})})
     # A recipe may name the very file that is to be made.
     named = [source for source in config.expert.demos if Path(source) != path.absolute()]
-    playing = [name for name, (playable, _) in GENERATORS.items() if config.env.id.startswith(playable)]
-    source, *others = named or ([] if config.map else playing[:1]) or [EXPLORE]
+    source, *others = named or [_default_source(config)]
     if others:
-        raise MenteeError("Games are made by one script, or from one recording. Give only that in expert.demos.")
+        raise MenteeError("Episodes are made by one script, or from one recording. Give only that in expert.demos.")
     if source in GENERATORS:
         log = ActionLog(env=config.env, games=[logged for logged, _ in generate(source, config)])
     elif config.map:
-        guiding = None if source == EXPLORE else read_log(Path(source), config.env, timing=False)
-        log = _search(config, guiding, address, announce)
+        guide_log = None if source == EXPLORE else read_log(Path(source), config.env, timing=False)
+        log = _search(config, guide_log, address, announce)
     elif named:
         raise MenteeError(f"To follow {source}, a search needs a map. Set map.exact and map.near, or name a generator.")
     else:
@@ -56,25 +59,31 @@ def generate_file(
     return log
 
 
+def _default_source(config: Config) -> str:
+    if not config.map:
+        for name, (id_prefix, _) in GENERATORS.items():
+            if config.env.id.startswith(id_prefix):
+                return name
+    return EXPLORE
+
+
 def generate_from_run(trained: TrainedPolicy, path: Path, least: float | None) -> ActionLog:
-    """`expert.episodes` games, less those that score below `least`."""
+    """Play `expert.episodes` episodes with a trained policy, and write those that score at least `least` to `path`."""
     refuse_to_replace(path)
     config = trained.config
-    # Each policy has games of its own, since its run may have learnt from another's.
+    # Derive the seeds from the weights, since this run may have learnt from another policy's demonstrations.
     first = FIRST_GAME_OF_A_RUN + (zlib.crc32(trained.policy.head.weight.numpy().tobytes()) << 20)
     numbers = range(first, first + config.expert.episodes)
     played = Evaluator.of(trained.policy, config).play(numbers, Purpose.DEMONSTRATION)
-    if not (
-        games := [
-            LoggedEpisode.of(game.seed, game.score, game.actions)
-            for game in played
-            if least is None or game.score >= least
-        ]
-    ):
-        raise MenteeError(f"No game reached {least:,g}: the best had {max(game.score for game in played):,g}.")
-    log = ActionLog(env=config.env, games=games)
+    kept = [episode for episode in played if least is None or episode.score >= least]
+    if not kept:
+        best = max(episode.score for episode in played)
+        raise MenteeError(f"No episode reached {least:,g}: the best had {best:,g}.")
+    episodes = [LoggedEpisode.of(episode.seed, episode.score, episode.actions) for episode in kept]
+    log = ActionLog(env=config.env, games=episodes)
+    # Check that each episode replays to its score.
     with naming_the_file(path):
-        for _ in play_back(enumerate(games, 1), config.env):
+        for _ in play_back(enumerate(episodes, 1), config.env):
             pass
     write(log, path, EnvDescription(config.env, trained.spaces, None))
     return log
@@ -88,7 +97,7 @@ class Source(NamedTuple):
 
 
 def run_searches(config: Config, folder: Path, address: str | None, announce: Announce) -> list[Source]:
-    """The sources of `expert.demos`, once any search that they call for has been run and saved in `folder`.
+    """Run the searches that `expert.demos` calls for, save their logs in `folder`, and return all the sources.
 
     Given a map, `explore` calls for a search, and so does a log that differs from the run only in its timing.
     """
@@ -106,18 +115,22 @@ def run_searches(config: Config, folder: Path, address: str | None, announce: An
     return sources
 
 
-def _search(config: Config, guiding: ActionLog | None, address: str | None, announce: Announce) -> ActionLog:
-    games, steps, count = [], 0, config.expert.episodes
+def _search(config: Config, guide_log: ActionLog | None, address: str | None, announce: Announce) -> ActionLog:
+    """Find `expert.episodes` episodes by following a log. Without one, first find an episode to follow by exploring."""
+    episodes = []
+    steps = 0
+    count = config.expert.episodes
     with open_pool(address, config, announce) as pool:
-        if not guiding:
-            game, steps = explore(config, pool, announce)
-            announce(f"Exploring found a game of {game.score:,g} points, in {steps:,} steps.")
-            guiding = ActionLog(env=config.env, games=[game])
-        announce(f"Searching for {count} games, {pool.width} at a time.")
-        guide = make_guide(guiding, config)
-        for game, effort in pool.run([partial(follow_guide, guide, config, number) for number in range(count)]):
-            games.append(game)
-            steps += effort
-            announce(f"Game {len(games)} of {count}: score {game.score:,g} in {len(game.actions):,} steps.")
+        if not guide_log:
+            episode, steps = explore(config, pool, announce)
+            announce(f"Exploring found an episode of {episode.score:,g} points, in {steps:,} steps.")
+            guide_log = ActionLog(env=config.env, games=[episode])
+        announce(f"Searching for {count} episodes, {pool.width} at a time.")
+        guide = make_guide(guide_log, config)
+        jobs = [partial(follow_guide, guide, config, number) for number in range(count)]
+        for episode, search_steps in pool.run(jobs):
+            episodes.append(episode)
+            steps += search_steps
+            announce(f"Episode {len(episodes)} of {count}: score {episode.score:,g} in {len(episode.actions):,} steps.")
     announce(f"The search took {steps:,} steps of the emulator.")
-    return ActionLog(env=config.env, games=games, search_steps=steps)
+    return ActionLog(env=config.env, games=episodes, search_steps=steps)

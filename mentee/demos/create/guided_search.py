@@ -1,7 +1,7 @@
-"""Turns one recording into another exact game, at the agent's frame skip and from a start of its own.
+"""Guided search: turns one recording into exact episodes at the agent's frame skip, each from a seed of its own.
 
-The search repeats the recording's presses, and marks each of the recording's places that it reaches. Where it dies or
-gets no further, it goes back to an earlier mark and tries again, with a small change.
+The search repeats the recording's actions, and saves a waypoint at each of the recording's places that it reaches.
+Where it dies or gets no further, it goes back to an earlier waypoint and tries again, with a small change.
 """
 
 import math
@@ -20,172 +20,225 @@ from mentee.demos.logs.action_log import ActionLog, LoggedEpisode
 from mentee.demos.logs.playback import checked_steps
 
 # All in steps of the agent.
-_LOOK_BACK, _LOOK_AHEAD = 10, 40
-_PATIENCE = 12
-_FURTHEST_RETREAT = 80
+_LOOK_BACK = 10  # how far behind its furthest point the player is looked for in the guide
+_LOOK_AHEAD = 40  # and how far ahead
+_PATIENCE = 12  # without progress, before an attempt ends
+_LONGEST_BACKTRACK = 80
 _LONGEST_WAIT = 40
-_LONGEST_FUMBLE = 4
+_LONGEST_RANDOM_RUN = 4
 
 # After this many failures at one place, the way there is given up: it may have come too late for a timed obstacle.
 _FAILURES_ALLOWED = 200
-# A start is given up after this many steps for each of the recording's, and a game after this many starts.
-_EFFORT, _STARTS = 60, 8
+# A seed is given up after this many steps for each of the recording's.
+_EFFORT = 60
+# An episode is given up after this many seeds.
+_SEEDS = 8
 
 
 class Guide(NamedTuple):
+    """The recording that a search follows."""
+
     places: np.ndarray  # before each of its actions, and after the last
     actions: np.ndarray
-    goal: int  # the place from which on a game is complete
+    goal: int  # the index of the first place at which an episode is complete
     pace: int  # its steps for each one of the agent's
 
 
-class Found(NamedTuple):
-    game: LoggedEpisode
+class SearchResult(NamedTuple):
+    """The episode that a search has found, and its cost."""
+
+    episode: LoggedEpisode
     steps: int  # that the search took
 
 
-class _Mark(NamedTuple):
+class _Waypoint(NamedTuple):
+    """A saved state at one of the guide's places."""
+
     reached: int  # the index of the guide's place
-    moment: SavedState
-    corrections: dict[int, int]
+    state: SavedState
+    corrections: dict[int, int]  # by step: the guide's action, where a detour played another
 
 
 def make_guide(log: ActionLog, config: Config) -> Guide:
-    """From the log's best game, up to the search's goal."""
-    number, game = max(enumerate(log.games, 1), key=lambda numbered: numbered[1].plain_score())
-    settings, world = with_defaults(log.env), CellMapper(config.map)
+    """Make a guide from the log's best episode, up to the search's goal."""
+    number, episode = max(enumerate(log.games, 1), key=lambda numbered: numbered[1].plain_score())
+    settings = with_defaults(log.env)
+    cells = CellMapper(config.map)
     pace = max(1, (config.env.frame_skip or 1) // (settings.frame_skip or 1))
     with make_unlimited(settings) as emulator:
-        emulator.reset(game.seed)
-        score, goal, places = 0.0, None, [world.place(emulator, 0)]
-        for step in checked_steps(emulator, game, number):
+        emulator.reset(episode.seed)
+        score = 0.0
+        goal = None
+        places = [cells.place(emulator, 0)]
+        for step in checked_steps(emulator, episode, number):
             score += step.reward
-            places.append(world.place(emulator, score))
+            places.append(cells.place(emulator, score))
             if goal is None and is_goal(config.search, emulator, score):
                 goal = len(places) - 1
-            # A few places past the goal, since the agent's longer steps may miss the very first.
+            # Keep a few places past the goal, since the agent's longer steps may miss the very first.
             if goal and len(places) > goal + _LOOK_BACK * pace:
                 break
-    # For the same reason, a recording that just stops is complete within a step of its end.
-    goal = goal or (len(places) - 1 if step.reward or step.terminated else max(1, len(places) - pace))
-    return Guide(np.array(places), np.array(game.taught_actions()[: len(places) - 1]), goal, pace)
+    if goal is None:
+        # For the same reason, a recording that just stops is complete within a step of its end.
+        just_stops = not (step.reward or step.terminated)
+        goal = max(1, len(places) - pace) if just_stops else len(places) - 1
+    actions = episode.taught_actions()[: len(places) - 1]
+    return Guide(np.array(places), np.array(actions), goal, pace)
 
 
-def follow_guide(guide: Guide, config: Config, number: int) -> Found:
-    """Game `number` of this config's search, checked by playing it from a reset."""
-    steps, furthest = 0, 0
+def follow_guide(guide: Guide, config: Config, number: int) -> SearchResult:
+    """Search for the episode with this number, and check it by replaying it from a reset."""
+    steps = 0
+    furthest = 0
     with make_unlimited(config.env) as emulator:
-        for start in range(_STARTS):
+        for start in range(_SEEDS):
             seed = derive_seed(config.seed, Purpose.DEMONSTRATION, number, start)
-            tape = RewindableEnv(emulator, seed)
-            last = _Search(guide, config, tape, np.random.default_rng(seed)).run()
-            steps, furthest = steps + tape.steps_taken, max(furthest, last.reached)
+            env = RewindableEnv(emulator, seed)
+            last = _Search(guide, config, env, np.random.default_rng(seed)).run()
+            steps += env.steps_taken
+            furthest = max(furthest, last.reached)
             if last.reached >= guide.goal:
-                game = LoggedEpisode.leading_to(last.moment, corrections=last.corrections)
+                episode = LoggedEpisode.leading_to(last.state, corrections=last.corrections)
                 emulator.reset(seed)
-                return Found(game, steps + sum(1 for _ in checked_steps(emulator, game, number + 1)))
+                steps += sum(1 for _ in checked_steps(emulator, episode, number + 1))
+                return SearchResult(episode, steps)
     raise MenteeError(
-        f"From {_STARTS} starts, the search got no further than step {furthest:,} of the recording's {guide.goal:,}. "
+        f"From {_SEEDS} starts, the search got no further than step {furthest:,} of the recording's {guide.goal:,}. "
         "See that the map fits the game, raise map.within or map.slack, or end sooner with search.score."
     )
 
 
 class _Search:
-    def __init__(self, guide: Guide, config: Config, tape: RewindableEnv, rng: np.random.Generator) -> None:
-        self._guide, self._tape, self._rng = guide, tape, rng
-        self._map, self._detours = CellMapper(config.map), config.expert.detours
+    """The search from one seed."""
+
+    def __init__(self, guide: Guide, config: Config, env: RewindableEnv, rng: np.random.Generator) -> None:
+        self._guide = guide
+        self._env = env
+        self._rng = rng
+        self._cells = CellMapper(config.map)
+        self._detours = config.expert.detours
         self._actions: list[int] = guide.actions.tolist()
         self._frequencies = Counter(self._actions)
 
-    def run(self) -> _Mark:
-        guide, trail = self._guide, [_Mark(0, self._tape.mark(), {})]
-        budget = _EFFORT * max(guide.goal // guide.pace, 10 * _FURTHEST_RETREAT)
-        trail += self._go_on(trail[0], [], shift=0)
-        failures = setbacks = record = 0
-        while trail[-1].reached < guide.goal and self._tape.steps_taken < budget:
-            origin = max(0, len(trail) - self._up_to(_FURTHEST_RETREAT))
-            marks, before = self._retry(trail[origin]), trail[-1].reached
+    def run(self) -> _Waypoint:
+        """Search until the goal is reached or the steps run out, and return the last waypoint."""
+        guide = self._guide
+        trail = [_Waypoint(0, self._env.save(), {})]
+        budget = _EFFORT * max(guide.goal // guide.pace, 10 * _LONGEST_BACKTRACK)
+        trail += self._follow(trail[0], [], shift=0)
+        failures = 0  # retries since the last progress
+        setbacks = 0  # times that the end of the trail was given up, since `milestone` last moved
+        milestone = 0
+        while trail[-1].reached < guide.goal and self._env.steps_taken < budget:
+            origin = max(0, len(trail) - self._log_uniform(_LONGEST_BACKTRACK))
+            before = trail[-1].reached
+            waypoints = self._retry(trail[origin])
             # A tie is taken too, since it may arrive at a better time.
-            if marks and marks[-1].reached >= before:
-                trail[origin + 1 :] = marks
+            if waypoints and waypoints[-1].reached >= before:
+                trail[origin + 1 :] = waypoints
             failures = 0 if trail[-1].reached > before else failures + 1
-            if trail[-1].reached > record + _LOOK_AHEAD * guide.pace:
-                record, setbacks = trail[-1].reached, 0
+            if trail[-1].reached > milestone + _LOOK_AHEAD * guide.pace:
+                milestone = trail[-1].reached
+                setbacks = 0
             if failures > _FAILURES_ALLOWED:
-                failures, setbacks = 0, setbacks + 1
-                del trail[max(1, len(trail) - setbacks * _FURTHEST_RETREAT) :]
+                failures = 0
+                setbacks += 1
+                del trail[max(1, len(trail) - setbacks * _LONGEST_BACKTRACK) :]
         return trail[-1]
 
-    def _retry(self, mark: _Mark) -> list[_Mark]:
-        """With one change: a shift in time, a wait of the guide's left out, a wait, loose timing, or a fumble."""
-        pace, choices = self._guide.pace, self._tape.choices
+    def _retry(self, waypoint: _Waypoint) -> list[_Waypoint]:
+        """Follow the guide again from a waypoint with one random change, and return the waypoints reached."""
+        pace = self._guide.pace
+        choices = self._env.choices
         match self._rng.integers(5):
-            case 0:
-                return self._go_on(mark, [], shift=int(self._rng.integers(-pace, pace + 1)))
-            case 1:
-                return self._go_on(mark, [], shift=pace * self._up_to(_LOOK_AHEAD))
-            case 2:
-                return self._go_on(mark, [choices[0]] * self._up_to(_LONGEST_WAIT), shift=0)
-            case 3:
-                return self._go_on(mark, [], shift=0, blur=self._up_to(_LOOK_AHEAD))
-        return self._go_on(mark, self._fumble(), shift=0)
+            case 0:  # act slightly earlier or later
+                return self._follow(waypoint, [], shift=int(self._rng.integers(-pace, pace + 1)))
+            case 1:  # skip a wait in the guide
+                return self._follow(waypoint, [], shift=pace * self._log_uniform(_LOOK_AHEAD))
+            case 2:  # wait first
+                return self._follow(waypoint, [choices[0]] * self._log_uniform(_LONGEST_WAIT), shift=0)
+            case 3:  # loosen the timing
+                return self._follow(waypoint, [], shift=0, blur=self._log_uniform(_LOOK_AHEAD))
+            case _:  # play a random action first
+                return self._follow(waypoint, self._random_actions(), shift=0)
 
-    def _go_on(self, mark: _Mark, opening: list[int], shift: int, blur: int = 0) -> list[_Mark]:
-        """The marks reached from this one by the opening, and then by the guide's presses, `blur` of them loose."""
-        guide, tape = self._guide, self._tape
-        tape.go_to(mark.moment)
-        marks, furthest, corrections = [], mark.reached, mark.corrections
-        pointer = mark.reached + shift
+    def _follow(self, waypoint: _Waypoint, opening: list[int], shift: int, blur: int = 0) -> list[_Waypoint]:
+        """Play from a waypoint until progress stops, and return the waypoints reached.
+
+        The `opening` actions come first, and then the guide's, from `shift` places further on. For the first `blur`
+        steps, the guide's actions have random timing.
+        """
+        guide = self._guide
+        env = self._env
+        env.restore(waypoint.state)
+        waypoints = []
+        furthest = waypoint.reached
+        corrections = waypoint.corrections
+        pointer = waypoint.reached + shift  # the index of the guide's next action
         if shift > guide.pace:
-            pointer = self._locate(guide.places[mark.reached], pointer, mark.reached) or mark.reached
-        idle, blurred_until = -len(opening), len(tape.actions) + blur
+            pointer = self._locate(guide.places[waypoint.reached], pointer, waypoint.reached) or waypoint.reached
+        idle = -len(opening)  # steps without progress, not counting the opening
+        blurred_until = len(env.actions) + blur
         detour: list[int] = []
         while idle < _PATIENCE and furthest < guide.goal:
-            press = self._press(pointer, blurred=len(tape.actions) < blurred_until)
+            action = self._guide_action(pointer, blurred=len(env.actions) < blurred_until)
             if not opening and not detour and self._detours and self._rng.random() < self._detours:
-                detour = self._fumble()
-            if detour:
-                corrections = corrections | {len(tape.actions): press}
-            pointer += 0 if opening or detour else guide.pace
-            step = tape.play((opening or detour or [press]).pop())
-            place, idle = self._map.place(tape.emulator, tape.score), idle + 1
-            index, over = self._locate(place, pointer, furthest), step.terminated or step.truncated
+                detour = self._random_actions()
+            if opening:
+                action = opening.pop()
+            elif detour:
+                corrections = corrections | {len(env.actions): action}
+                action = detour.pop()
+            else:
+                pointer += guide.pace
+            step = env.play(action)
+            idle += 1
+            done = step.terminated or step.truncated
+            place = self._cells.place(env.emulator, env.score)
+            index = self._locate(place, pointer, furthest)
             if index is None:
-                if place[DEAD] or over:
+                if place[DEAD] or done:
                     break
                 continue
             pointer = index
-            if index >= guide.goal or (index > furthest and not over and not place[UNSAFE]):
-                marks.append(_Mark(index, tape.mark(), corrections))
+            if index >= guide.goal or (index > furthest and not done and not place[UNSAFE]):
+                waypoints.append(_Waypoint(index, env.save(), corrections))
             if index > furthest:
-                furthest, idle = index, -len(opening)
-            if over:
+                furthest = index
+                idle = -len(opening)
+            if done:
                 break
-        return marks
+        return waypoints
 
-    def _press(self, pointer: int, blurred: bool) -> int:
-        """One action for several of the guide's. A change wins, and of several the rarest, so that no jump is lost."""
-        pace, at = self._guide.pace, min(max(pointer, 0), len(self._actions) - 1)
+    def _guide_action(self, pointer: int, blurred: bool) -> int:
+        """Choose one action to stand for the guide's next `pace` actions.
+
+        A change of action is preferred, and of several changes the rarest, so that no jump is lost.
+        """
+        pace = self._guide.pace
+        at = min(max(pointer, 0), len(self._actions) - 1)
         if blurred:
             nearby = self._actions[max(0, at - pace) : at + 2 * pace]
             return nearby[self._rng.integers(len(nearby))]
-        last = self._tape.actions[-1:].tolist()
-        return min(self._actions[at : at + pace], key=lambda action: ([action] == last, self._frequencies[action]))
+        played = self._env.actions
+        last = int(played[-1]) if len(played) else None
+        return min(self._actions[at : at + pace], key=lambda action: (action == last, self._frequencies[action]))
 
     def _locate(self, place: np.ndarray, expected: int, furthest: int) -> int | None:
-        """Which of the guide's places this is. Of several, the closest in space and in time."""
+        """Return the index of the guide's place that matches, or None. Of several, the closest in space and time."""
         guide = self._guide
         first = max(0, furthest - _LOOK_BACK * guide.pace)
-        matches = first + self._map.matches(guide.places[first : furthest + _LOOK_AHEAD * guide.pace + 1], place)
+        matches = first + self._cells.matches(guide.places[first : furthest + _LOOK_AHEAD * guide.pace + 1], place)
         if not len(matches):
             return None
-        costs = self._map.distances(guide.places[matches], place) + np.abs(matches - expected) / guide.pace
+        costs = self._cells.distances(guide.places[matches], place) + np.abs(matches - expected) / guide.pace
         return int(matches[costs.argmin()])
 
-    def _fumble(self) -> list[int]:
-        choices = self._tape.choices
-        return [choices[self._rng.integers(len(choices))]] * self._up_to(_LONGEST_FUMBLE)
+    def _random_actions(self) -> list[int]:
+        """Return one random action, repeated a few times."""
+        choices = self._env.choices
+        return [choices[self._rng.integers(len(choices))]] * self._log_uniform(_LONGEST_RANDOM_RUN)
 
-    def _up_to(self, most: int) -> int:
-        """From 1 to `most`, evenly over the orders of magnitude."""
+    def _log_uniform(self, most: int) -> int:
+        """Draw an integer from 1 to `most`, evenly over the orders of magnitude."""
         return int(math.exp(self._rng.uniform(0, math.log(most + 1))))

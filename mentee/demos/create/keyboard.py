@@ -1,19 +1,37 @@
-"""Which keys play which action."""
+"""Maps the keys that a person holds to an environment's actions."""
 
 from collections.abc import Sequence
 
 from mentee.core.errors import MenteeError
 
+# The default key for each button.
 _KEYS = {
-    **{"UP": "up", "DOWN": "down", "LEFT": "left", "RIGHT": "right", "FIRE": "space"},
-    **{"MOVE_FORWARD": "up", "MOVE_BACKWARD": "down", "TURN_LEFT": "left", "TURN_RIGHT": "right"},
-    **{"MOVE_LEFT": "a", "MOVE_RIGHT": "d", "ATTACK": "space", "USE": "e"},
+    # Atari
+    "UP": "up",
+    "DOWN": "down",
+    "LEFT": "left",
+    "RIGHT": "right",
+    "FIRE": "space",
+    # ViZDoom
+    "MOVE_FORWARD": "up",
+    "MOVE_BACKWARD": "down",
+    "TURN_LEFT": "left",
+    "TURN_RIGHT": "right",
+    "MOVE_LEFT": "a",
+    "MOVE_RIGHT": "d",
+    "ATTACK": "space",
+    "USE": "e",
 }
 
 
 class Keyboard:
+    """The key bindings for recording: one chord, a set of keys held together, for each discrete action.
+
+    `keys` has one entry for each action, as in `none,left,right,up+space`. Without it, known buttons get their usual
+    keys, and other actions are played with the digits.
+    """
+
     def __init__(self, choices: range, action_names: Sequence[str], keys: str | None) -> None:
-        """`keys` has one entry for each action, as in `none,left,right,up+space`."""
         buttons = [name.split("+") if name else [] for name in action_names]
         if keys is not None:
             chords = [set(entry.lower().replace(" ", "").split("+")) - {"none"} for entry in keys.split(",")]
@@ -28,7 +46,7 @@ class Keyboard:
             )
 
     def action(self, held: set[str]) -> int | None:
-        """The one that takes the most of these keys. None if the game has no action for them, and should wait."""
+        """Return the action whose chord uses the most of the held keys. None means that no chord fits, so wait."""
         fitting = [chord for chord in self.chords if chord <= held]
         return self.chords[max(fitting, key=len)] if fitting else None
 

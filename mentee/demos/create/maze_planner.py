@@ -22,7 +22,9 @@ _AIM_DEGREES = 14
 _MOVES = (Button.TURN_LEFT, Button.TURN_RIGHT, Button.MOVE_FORWARD)
 
 
-class Planner:
+class MazePlanner:
+    """An expert that steers along the cheapest route through the maze. Call it for each action."""
+
     def __init__(self, emulator: Emulator) -> None:
         assert isinstance(emulator, DoomEmulator)
         self._game = game = emulator.game
@@ -49,7 +51,9 @@ class Planner:
             target = self._next_cell[target]
         bearing = math.degrees(math.atan2(target[1] * _CELL - y, target[0] * _CELL - x))
         error = (bearing - heading + 180) % 360 - 180
-        return self._forward if abs(error) <= _AIM_DEGREES else self._left if error > 0 else self._right
+        if abs(error) <= _AIM_DEGREES:
+            return self._forward
+        return self._left if error > 0 else self._right
 
 
 def _cell(x: float, y: float) -> Cell:
@@ -57,8 +61,9 @@ def _cell(x: float, y: float) -> Cell:
 
 
 def _clearances(walls: np.ndarray) -> dict[Cell, float]:
-    """The distance from each cell to its nearest wall."""
-    (left, bottom), (right, top) = _cell(*walls.min(axis=(0, 1))), _cell(*walls.max(axis=(0, 1)))
+    """Return the distance from each cell to its nearest wall. `walls` is [wall, end, coordinate]."""
+    left, bottom = _cell(*walls.min(axis=(0, 1)))
+    right, top = _cell(*walls.max(axis=(0, 1)))
     cells = [(x, y) for x in range(left, right + 1) for y in range(bottom, top + 1)]
     offsets = np.array(cells)[:, None] * _CELL - walls[:, 0]
     spans = walls[:, 1] - walls[:, 0]
@@ -68,7 +73,7 @@ def _clearances(walls: np.ndarray) -> dict[Cell, float]:
 
 
 def _routes(clearances: dict[Cell, float], goal: Cell) -> dict[Cell, Cell]:
-    """Each cell's next cell on the cheapest way to the goal, by Dijkstra's search. Cells near walls cost more."""
+    """Return each cell's successor on the cheapest route to the goal, by Dijkstra. Cells near walls cost more."""
     next_cell: dict[Cell, Cell] = {}
     frontier = [(0.0, goal, goal)]
     while frontier:
@@ -81,6 +86,6 @@ def _routes(clearances: dict[Cell, float], goal: Cell) -> dict[Cell, Cell]:
                 neighbour = (cell[0] + dx, cell[1] + dy)
                 clearance = clearances.get(neighbour, 0)
                 if neighbour not in next_cell and clearance > _PLAYER_RADIUS / 2:
-                    toll = 1 + 8 * max(0, 1 - clearance / _PREFERRED_CLEARANCE) ** 2
-                    heapq.heappush(frontier, (cost + toll * math.hypot(dx, dy), neighbour, cell))
+                    step_cost = 1 + 8 * max(0, 1 - clearance / _PREFERRED_CLEARANCE) ** 2
+                    heapq.heappush(frontier, (cost + step_cost * math.hypot(dx, dy), neighbour, cell))
     return next_cell

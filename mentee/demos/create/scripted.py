@@ -18,14 +18,14 @@ from mentee.demos.logs.playback import EpisodeRecorder, PlayedEpisode
 # Picks an action, on the environment's scale.
 Expert = Callable[[Arrays], Any]
 
-_TRIES_FOR_EACH_GAME = 5
+_ATTEMPTS_PER_EPISODE = 5
 _LONGEST_DETOUR = 12
 
 
 def _my_way_home(emulator: Emulator) -> Expert:
-    from mentee.demos.create.maze_planner import Planner
+    from mentee.demos.create.maze_planner import MazePlanner
 
-    return Planner(emulator)
+    return MazePlanner(emulator)
 
 
 def _mountain_car(emulator: Emulator) -> Expert:
@@ -37,7 +37,7 @@ def _mountain_car(emulator: Emulator) -> Expert:
     return push_along_the_motion
 
 
-# By name: how the ids that it can play begin, and the expert.
+# For each scripted expert's name: the prefix of the environment ids that it can play, and a function that makes it.
 GENERATORS: dict[str, tuple[str, Callable[[Emulator], Expert]]] = {
     MAZE_PLANNER: ("VizdoomMyWayHome", _my_way_home),
     MOUNTAIN_CAR_SCRIPT: ("MountainCar", _mountain_car),
@@ -47,16 +47,20 @@ GENERATORS: dict[str, tuple[str, Callable[[Emulator], Expert]]] = {
 def generate(
     name: str, config: Config, cells: CellMapper | None = None
 ) -> Iterator[tuple[LoggedEpisode, PlayedEpisode]]:
-    """`expert.episodes` games that reach the goal, on seeds that training and evaluation never use."""
-    playable, make_expert = GENERATORS[name]
-    if not config.env.id.startswith(playable):
-        raise MenteeError(f"expert.demos: {name} plays {playable}, not {config.env.id}.")
-    missing, detours = config.expert.episodes, config.expert.detours
+    """Yield `expert.episodes` episodes in which a scripted expert reaches the goal, each as a log and as played.
+
+    Their seeds are ones that training and evaluation never use.
+    """
+    id_prefix, make_expert = GENERATORS[name]
+    if not config.env.id.startswith(id_prefix):
+        raise MenteeError(f"expert.demos: {name} plays {id_prefix}, not {config.env.id}.")
+    missing = config.expert.episodes
+    detours = config.expert.detours
     with make_emulator(config.env) as emulator:
         if detours and not emulator.spaces.discrete:
             raise MenteeError(f"expert.detours needs discrete actions, which {config.env.id} lacks. Set it to 0.")
         expert = make_expert(emulator)
-        for attempt in range(missing * _TRIES_FOR_EACH_GAME):
+        for attempt in range(missing * _ATTEMPTS_PER_EPISODE):
             seed = derive_seed(config.seed, Purpose.DEMONSTRATION, attempt)
             recorder = EpisodeRecorder(emulator, seed, cells=cells)
             if logged := _play(emulator, recorder, expert, seed, detours):
@@ -75,7 +79,8 @@ def _play(
 
     A detour repeats one random action, while the log notes what the expert would have done.
     """
-    rng, space = np.random.default_rng(seed), emulator.spaces.actions
+    rng = np.random.default_rng(seed)
+    space = emulator.spaces.actions
     observation = recorder.first_observation
     actions: list[Any] = []
     detour: list[Any] = []
@@ -84,7 +89,9 @@ def _play(
     while True:
         action = expert(observation)
         if not detour and rng.random() < detours:
-            detour = space.to_env(rng.integers(space.width, size=1).repeat(rng.integers(_LONGEST_DETOUR) + 1))
+            random_action = rng.integers(space.width, size=1)
+            length = rng.integers(_LONGEST_DETOUR) + 1
+            detour = space.to_env(random_action.repeat(length))
         if detour:
             corrections[len(actions)] = action
             action = detour.pop()

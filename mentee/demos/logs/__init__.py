@@ -1,0 +1,1 @@
+"""Action logs: demonstrations that are stored as seeds and actions, and played back through an emulator."""

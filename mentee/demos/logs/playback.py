@@ -1,4 +1,4 @@
-"""Turns action logs into pixels, through the emulators that actors use."""
+"""Replays action logs into rollouts, through the same emulators that actors use."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -18,7 +18,11 @@ from mentee.demos.logs.action_log import ActionLog, LoggedEpisode
 
 
 def misfit(log: ActionLog, settings: EnvSettings, timing: bool = True) -> str | None:
-    """Why the log cannot be played under `settings`, if it cannot. Its own are only compared with those."""
+    """Return why the log cannot be played under `settings`, or None if it can.
+
+    The log's own settings are only compared, and no environment is made from them. Without `timing`, differences in
+    frame skip, sticky actions and no-ops are allowed.
+    """
     recorded = with_defaults(log.env) if log.env.id == settings.id else log.env
     return recorded.misfit(settings, timing)
 
@@ -51,24 +55,25 @@ class EpisodeRecorder:
         self._trajectory = TrajectoryBuilder(emulator, cells, length) if cells else None
 
     def add(self, step: Step) -> None:
+        """Record the step that the emulator has just taken."""
         self._steps.append(step)
         if self._trajectory:
             self._trajectory.add(step)
 
     def finish(self, episode: LoggedEpisode) -> PlayedEpisode:
-        """`episode` is the log of what was played."""
+        """Return what has been recorded, given the log of the episode that was played."""
         played = PlayedEpisode(self._rollout(episode), self._emulator.success, None)
         if not self._trajectory:
             return played
         actions = played_actions(self._emulator.spaces.actions, episode)
-        return played._replace(
-            trajectory=self._trajectory.finish(episode.seed, episode.origin, actions, episode.lead_in)
-        )
+        trajectory = self._trajectory.finish(episode.seed, episode.origin, actions, episode.lead_in)
+        return played._replace(trajectory=trajectory)
 
     def _rollout(self, episode: LoggedEpisode) -> Rollout:
-        spaces, steps = self._emulator.spaces, self._steps
+        spaces = self._emulator.spaces
+        steps = self._steps
         if len(steps) <= episode.first_taught:
-            raise MenteeError("a game ends within its lead_in")
+            raise MenteeError("an episode ends within its lead_in")
         taught = slice(episode.first_taught, len(steps))
         observations = [self.first_observation, *(step.observation for step in steps)]
         rollout = Rollout.of_episode(
@@ -80,7 +85,8 @@ class EpisodeRecorder:
         )
         if not episode.corrections:
             return rollout
-        return replace(rollout, labels=spaces.actions.from_env(np.array(episode.taught_actions()[taught]))[:, None])
+        labels = spaces.actions.from_env(np.array(episode.taught_actions()[taught]))
+        return replace(rollout, labels=labels[:, None])
 
 
 def play_back(
@@ -96,28 +102,32 @@ def play_back(
 
 
 def own_settings(recorded: EnvSettings, trusted: EnvSettings | None) -> EnvDescription:
-    """The environment that a file names, if making it runs no code that the user has not named too."""
-    if trusted is None or any(
-        getattr(recorded, name) != getattr(trusted, name) for name in ("id", "kwargs", "wrappers")
-    ):
+    """Describe the environment that a file names. Refuse one that would run code which `trusted` does not name too."""
+    is_trusted = trusted is not None and all(
+        getattr(recorded, name) == getattr(trusted, name) for name in ("id", "kwargs", "wrappers")
+    )
+    if not is_trusted:
         _refuse_code(recorded)
     return describe_env(recorded)
 
 
 def replay_scores(log: ActionLog, trusted: EnvSettings | None) -> list[tuple[int, float]]:
-    """The steps and score of each game, played under the log's own settings."""
+    """Replay each episode under the log's own settings, and return its length and score."""
     env = log.env.model_copy(update={"size": None, "frame_stack": None})
     results = []
     with make_emulator(own_settings(env, trusted).settings) as emulator:
-        for number, game in enumerate(log.games, 1):
-            emulator.reset(game.seed, game.origin)
-            rewards = [step.reward for step in checked_steps(emulator, game, number)]
+        for number, episode in enumerate(log.games, 1):
+            emulator.reset(episode.seed, episode.origin)
+            rewards = [step.reward for step in checked_steps(emulator, episode, number)]
             results.append((len(rewards), float(sum(rewards))))
     return results
 
 
 def _refuse_code(env: EnvSettings) -> None:
-    """Only the user may name a module or a file, and any text among the kwargs could be a file's name."""
+    """Raise if a file's settings could run code.
+
+    Only the user may name a module or a file, and any text among the kwargs could be a file's name.
+    """
     remedy = "if you trust it, give --env an id or a recipe with the same env.id, kwargs and wrappers"
     if ":" in env.id:
         raise MenteeError(f"its env.id, {env.id!r}, asks for a module to be imported; {remedy}")
@@ -128,23 +138,28 @@ def _refuse_code(env: EnvSettings) -> None:
             raise MenteeError(f"its env.kwargs has {name!r}, which is not a number and could name a program; {remedy}")
 
 
-def checked_steps(emulator: Emulator, game: LoggedEpisode, number: int) -> Iterator[Step]:
+def checked_steps(emulator: Emulator, episode: LoggedEpisode, number: int) -> Iterator[Step]:
+    """Play an episode's actions in an emulator that has been reset, and yield each step.
+
+    Raise at the end if the score is not the logged one. The error calls the episode by `number`.
+    """
     score = 0.0
-    for action in played_actions(emulator.spaces.actions, game):
+    for action in played_actions(emulator.spaces.actions, episode):
         step = emulator.step(action)
         score += step.reward
         yield step
-        # A game without a score was recorded elsewhere, where it may have had more time.
-        if step.terminated or (step.truncated and game.score is not None):
+        # An episode without a score was recorded elsewhere, where it may have had more time.
+        if step.terminated or (step.truncated and episode.score is not None):
             break
-    if not game.has_score(score):
-        raise MenteeError(f"game {number} replays to {score:g}, not to its recorded score of {game.score:g}")
+    if not episode.has_score(score):
+        raise MenteeError(f"episode {number} replays to {score:g}, not to its recorded score of {episode.score:g}")
 
 
-def played_actions(space: Actions, game: LoggedEpisode) -> Any:
-    logged = np.array(game.actions, np.float64)
+def played_actions(space: Actions, episode: LoggedEpisode) -> Any:
+    """Return an episode's actions in the form that `Emulator.step` takes."""
+    logged = np.array(episode.actions, np.float64)
     scaled = space.from_env(logged)
     if not isinstance(space, ContinuousActions):
         return space.to_env(scaled)
-    # Not by way of the policy's scale: a simulation can turn that rounding into another game.
+    # Do not convert back from the policy's scale, since a simulation can amplify the rounding into another episode.
     return logged.reshape(len(logged), -1).clip(space.low, space.high).astype(space.dtype).reshape(-1, *space.shape)
