@@ -10,7 +10,7 @@ map:
   near: [42, 43]
   slack: 0
   dead: [55]
-  unsafe: [88]  # falling
+  unsafe: [88]  # not 0 while the player falls
 search:
   score: 500
 network:

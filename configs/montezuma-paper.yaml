@@ -1,4 +1,4 @@
-# Montezuma's Revenge with the paper's network, preprocessing and optimiser, on 14 searched games. It took 200M steps.
+# Montezuma's Revenge from 14 searched episodes. Network, preprocessing and optimiser as in the paper (200M steps).
 env:
   id: ALE/MontezumaRevenge-v5
   kwargs: {full_action_space: true}
@@ -11,7 +11,7 @@ map:
   near: [42, 43]
   slack: 0
   dead: [55]
-  unsafe: [88]  # falling
+  unsafe: [88]  # not 0 while the player falls
 search:
   until: [57, 1]
 network:

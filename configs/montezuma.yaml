@@ -1,4 +1,4 @@
-# Montezuma's Revenge by PPO, from 14 searched games of world one. Give a recording in expert.demos, or it explores.
+# Montezuma's Revenge by PPO, from 14 searched episodes of world one. Give a recording in expert.demos, or it explores.
 env:
   id: ALE/MontezumaRevenge-v5
   kwargs: {full_action_space: true}
@@ -10,7 +10,7 @@ map:
   near: [42, 43]
   slack: 0
   dead: [55]
-  unsafe: [88]  # falling
+  unsafe: [88]  # not 0 while the player falls
 search:
   until: [57, 1]
 network:

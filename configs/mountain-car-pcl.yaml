@@ -1,4 +1,4 @@
-# MountainCar by PCL, with 10 scripted games seeded into the replay.
+# MountainCar by PCL, with 10 scripted episodes seeded into the replay.
 env:
   id: MountainCar-v0
 algo:

@@ -1,4 +1,4 @@
-# MountainCarContinuous by SAC, with 10 scripted games as half of each batch.
+# MountainCarContinuous by SAC, with 10 scripted episodes as half of each batch.
 env:
   id: MountainCarContinuous-v0
 network:

@@ -1,11 +1,11 @@
-# ViZDoom's MyWayHome from the far start, by expert-augmented ACKTR on 14 planned games. Tuned for time to solve.
+# ViZDoom's MyWayHome from the far start, by expert-augmented ACKTR on 14 planned episodes. Tuned for time to solve.
 env:
   id: VizdoomMyWayHome-v1
   count: 8
   start: {x: 544, y: -672, heading: 180, spread: 3.6}
   buttons: [TURN_LEFT, TURN_RIGHT, MOVE_FORWARD]
   living_reward: 0
-  # With more pixels, the network learns 14 games by heart and is lost beside them.
+  # With more pixels, the network overfits the 14 episodes and fails away from them.
   size: [30, 40]
 network:
   convolutions: [[16, 4, 2], [32, 4, 2], [16, 3, 1]]
@@ -39,5 +39,5 @@ algorithms:
       factor_decay: 0.95
       factor_samples: 48
   ppo:
-    # Standardised, the noise among successes would weigh as much as the rare failure.
+    # Standardising advantages would make the noise among successes weigh as much as the rare failure.
     algo: {steps: 32, rate: 3.0e-3, trace: 0.95, epochs: 3, minibatch: 128, standardise: false, entropy_weight: 0.001}

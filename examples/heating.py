@@ -15,11 +15,16 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Dict
 
-STEPS, HOURS_PER_STEP = 288, 1 / 12
+STEPS = 288
+HOURS_PER_STEP = 1 / 12
 HEATER_KW = 30
-# Heat capacities in kWh per degree, and conductances in kW per degree.
-AIR, WALLS = 3, 15
-AIR_TO_WALLS, AIR_TO_OUTSIDE, WALLS_TO_OUTSIDE = 2.5, 0.4, 0.3
+# Heat capacities, in kWh per degree.
+AIR = 3
+WALLS = 15
+# Conductances, in kW per degree.
+AIR_TO_WALLS = 2.5
+AIR_TO_OUTSIDE = 0.4
+WALLS_TO_OUTSIDE = 0.3
 # What an hour costs for each degree, squared, that the rooms are too cold.
 DISCOMFORT = 1.5
 
@@ -27,7 +32,7 @@ Observation = dict[str, np.ndarray]
 
 
 class Heating(gymnasium.Env):
-    """Each step is five minutes. The reward is minus the cost of the power and of any discomfort."""
+    """A building to heat, in steps of five minutes. The reward is minus the cost of the power and of any discomfort."""
 
     observation_space = Dict(
         air=Box(-50, 80, (1,)),
@@ -41,32 +46,43 @@ class Heating(gymnasium.Env):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Observation, dict[str, Any]]:
         super().reset(seed=seed)
-        self.steps, self.weather = 0, self.np_random.uniform(2, 6)
+        self.steps = 0
+        self.weather = self.np_random.uniform(2, 6)  # the day's mean temperature outside
         self.air = self.walls = self.np_random.uniform(16, 18)
         return self._observe(), {}
 
     def step(self, action: np.ndarray) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
         outside, wanted, price = self._conditions()
-        power, into_walls = HEATER_KW * float(action[0]), AIR_TO_WALLS * (self.air - self.walls)
+        power = HEATER_KW * float(action[0])
+        into_walls = AIR_TO_WALLS * (self.air - self.walls)
         self.air += HOURS_PER_STEP * (power - into_walls - AIR_TO_OUTSIDE * (self.air - outside)) / AIR
         self.walls += HOURS_PER_STEP * (into_walls - WALLS_TO_OUTSIDE * (self.walls - outside)) / WALLS
         self.steps += 1
         cost = HOURS_PER_STEP * (price * power + DISCOMFORT * max(0, wanted - self.air) ** 2)
-        return self._observe(), -cost, False, self.steps == STEPS, {}
+        truncated = self.steps == STEPS
+        return self._observe(), -cost, False, truncated, {}
 
     def save_state(self) -> dict[str, float]:
         return {"steps": self.steps, "weather": self.weather, "air": self.air, "walls": self.walls}
 
     def restore_state(self, state: dict[str, float]) -> None:
-        self.steps, self.weather = state["steps"], state["weather"]
-        self.air, self.walls = state["air"], state["walls"]
+        self.steps = state["steps"]
+        self.weather = state["weather"]
+        self.air = state["air"]
+        self.walls = state["walls"]
 
     def _conditions(self) -> tuple[float, float, float]:
-        """The temperature outside, the one that is wanted inside, and the price of a kWh."""
+        """Return the temperature outside, the one that is wanted inside, and the price of a kWh."""
         hour = self.steps * HOURS_PER_STEP
         outside = self.weather - 4 * np.cos((hour - 3) * np.pi / 12)
-        at_peak = 7 <= hour < 10 or 16 <= hour < 20
-        return outside, 21 if 7 <= hour < 21 else 16, 0.4 if at_peak else 0.2 if 6 <= hour < 22 else 0.08
+        wanted = 21 if 7 <= hour < 21 else 16
+        if 7 <= hour < 10 or 16 <= hour < 20:
+            price = 0.4
+        elif 6 <= hour < 22:
+            price = 0.2
+        else:
+            price = 0.08
+        return outside, wanted, price
 
     def _observe(self) -> Observation:
         outside, wanted, price = self._conditions()
@@ -77,11 +93,15 @@ class Heating(gymnasium.Env):
 
 
 def controller(observation: Observation) -> np.ndarray:
+    """Heat in proportion to how far the air is below a degree more than is wanted."""
     return np.clip(0.3 * (observation["wanted"] + 1 - observation["air"]), 0, 1)
 
 
 def record(env: gymnasium.Env, seed: int) -> dict[str, Any]:
-    observation, actions, score = env.reset(seed=seed)[0], [], 0.0
+    """Play one episode with the controller, and return it as an entry of an action log."""
+    observation, _ = env.reset(seed=seed)
+    actions = []
+    score = 0.0
     for _ in range(STEPS):
         actions.append(controller(observation))
         observation, reward, *_ = env.step(actions[-1])
@@ -92,6 +112,6 @@ def record(env: gymnasium.Env, seed: int) -> dict[str, Any]:
 gymnasium.register("Heating-v0", Heating)
 
 if __name__ == "__main__":
-    games = [record(Heating(), seed) for seed in range(10)]
-    Path("controller.json").write_text(json.dumps({"env": {"id": "heating:Heating-v0"}, "games": games}))
-    print(f"The controller averages {np.mean([game['score'] for game in games]):.1f}.")
+    episodes = [record(Heating(), seed) for seed in range(10)]
+    Path("controller.json").write_text(json.dumps({"env": {"id": "heating:Heating-v0"}, "games": episodes}))
+    print(f"The controller averages {np.mean([episode['score'] for episode in episodes]):.1f}.")

@@ -1,4 +1,4 @@
-"""`load`: a trained policy in the user's own loop, without Ray."""
+"""`load` and `Agent`: a trained policy that acts in the user's own loop, without Ray."""
 
 import os
 from collections.abc import Mapping
@@ -20,11 +20,19 @@ from mentee.run.trained import TrainedPolicy, check_spaces, open_without_env
 
 
 class Agent:
-    """Acts on the observations of the Gymnasium environment that `make_env` gives, and answers with its actions."""
+    """A trained policy that acts on one observation at a time. Get one from `mentee.load`.
+
+    Its observations and actions are those of the Gymnasium environment that `make_env` returns.
+
+    Attributes:
+        greedy: Whether `act` takes the most likely action by default, rather than sampling one.
+    """
 
     def __init__(self, trained: TrainedPolicy, greedy: bool | None, seed: int | None) -> None:
         self.greedy = bool(trained.config.eval.greedy) if greedy is None else greedy
-        self._env, self._spaces, self._policy = trained.config.env, trained.spaces, trained.policy
+        self._env = trained.config.env
+        self._spaces = trained.spaces
+        self._policy = trained.policy
         self._rng = np.random.default_rng(seed)
         self._states = self._spaces.empty_observations(1, self._spaces.stack)
         self._inputs = {name: torch.from_numpy(array) for name, array in self._states.items()}
@@ -35,21 +43,39 @@ class Agent:
 
     @keeping_global_generators()
     def make_env(self, **kwargs: Any) -> gymnasium.Env[Any, Any]:
-        """With the run's kwargs, wrappers, frame skip and screens. More kwargs may be given, such as `render_mode`."""
+        """Make the environment as it was in training, with the run's kwargs, wrappers, frame skip and screens.
+
+        Args:
+            **kwargs: More arguments for the environment, such as `render_mode`.
+
+        Returns:
+            A Gymnasium environment whose observations `act` accepts.
+        """
         check_spaces(describe_env(self._env).spaces, self._spaces, self._env.id)
         return as_in_training(self._env, **kwargs)
 
     def reset(self) -> None:
-        """Call between episodes, if the policy has a memory or sees a stack of frames."""
+        """Clear the recurrent state and the frame stack. Call it between episodes if the policy has either."""
         self._first = True
 
     @torch.inference_mode()
     def act(self, observation: Any, greedy: bool | None = None, mask: Any = None) -> Any:
-        """A policy that was trained with action masks needs `mask`, unless that is part of the observation."""
+        """Choose an action.
+
+        Args:
+            observation: One observation from the environment, not a batch.
+            greedy: Take the most likely action, rather than sampling one. By default the agent's `greedy`.
+            mask: Which actions are allowed. A policy that was trained with action masks needs it, unless it is part
+                of the observation.
+
+        Returns:
+            An action for the environment's `step`.
+        """
         from_doom = self._own_emulator and isinstance(observation, Mapping) and "screen" in observation
         seen = observation["screen"] if from_doom else observation
         screen_problem = screen_misfit(np.shape(seen), self._spaces.images[0]) if self._own_emulator else None
-        if problem := screen_problem or self._spaces.misfit(seen):
+        problem = screen_problem or self._spaces.misfit(seen)
+        if problem:
             raise MenteeError(f"This is not one observation of {self._env.id}: it {problem}.")
         frame = self._spaces.encode(seen)
         if mask is None and self._spaces.masked and isinstance(observation, Mapping):
@@ -61,11 +87,12 @@ class Agent:
             frame[MASK] = self._spaces.encode_mask(mask)
         show_frame(self._states, 0, frame, first=self._first)
         self._first = False
-        certain = self.greedy if greedy is None else greedy
-        noise = self._no_noise if certain else self._spaces.actions.noise(self._rng, 1)
-        answer = run_policy(self._policy, self._inputs, torch.from_numpy(noise))
-        advance_stacks(self._states, answer.memory)
-        (action,) = self._spaces.actions.to_env(answer.actions)
+        if greedy is None:
+            greedy = self.greedy
+        noise = self._no_noise if greedy else self._spaces.actions.noise(self._rng, 1)
+        output = run_policy(self._policy, self._inputs, torch.from_numpy(noise))
+        advance_stacks(self._states, output.memory)
+        (action,) = self._spaces.actions.to_env(output.actions)
         return self._doom_actions[action] if from_doom else action
 
     @cached_property
@@ -82,8 +109,16 @@ def load(
     best: bool = False,
     encoder: Any = None,
 ) -> Agent:
-    """The run's last policy, or its `best`. Unless `greedy` says otherwise, it acts as `evaluate` would.
+    """Load a run's policy, to act in your own loop.
 
-    `encoder` is for one of your own that this program cannot import under the name that the run knows it by.
+    Args:
+        run: The run's folder, its storage URI, or the `Result` of `train`.
+        greedy: Take the most likely action, rather than sampling one. By default the agent acts as in `evaluate`.
+        seed: The seed for sampling actions.
+        best: Load the run's best policy, rather than its last.
+        encoder: Your own encoder, if this program cannot import it under the name that the run knows it by.
+
+    Returns:
+        An agent that is ready for its first episode.
     """
     return Agent(open_without_env(run, best, encoder), greedy, seed)

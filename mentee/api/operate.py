@@ -27,7 +27,16 @@ RunLocation = str | os.PathLike[str]
 
 
 def status(run: RunLocation, address: str | None = None) -> dict[str, Any]:
-    """The newest metrics, and a `state`: starting, training, recovering, not responding, finished, or broken off."""
+    """Report how a run is doing, from any process.
+
+    Args:
+        run: The run's folder or, with `address`, its name.
+        address: The Ray cluster on which the run trains.
+
+    Returns:
+        The run's newest metrics, its `name`, and its `state`: starting, training, recovering, not responding,
+            finished, or broken off.
+    """
     if address:
         with control(run, address) as remote:
             return remote.status()
@@ -36,8 +45,11 @@ def status(run: RunLocation, address: str | None = None) -> dict[str, Any]:
     facts = {"name": folder.name} | row
     with closing(OpenFolder(folder)) as opened:
         if not opened.is_owned():
-            summary = (folder / run_files.SUMMARY).exists() and parse_row((folder / run_files.SUMMARY).read_bytes())
-            return facts | (summary or {}) | {"state": "finished" if summary else "broken off"}
+            summary_file = folder / run_files.SUMMARY
+            summary = parse_row(summary_file.read_bytes()) if summary_file.exists() else None
+            if summary:
+                return facts | summary | {"state": "finished"}
+            return facts | {"state": "broken off"}
         if opened.owner_is_silent():
             return facts | {"state": NOT_RESPONDING, "silent": ["driver"]}
     if (folder / run_files.RAY_ACCESS).exists():
@@ -47,7 +59,16 @@ def status(run: RunLocation, address: str | None = None) -> dict[str, Any]:
 
 
 def scale(run: RunLocation, actors: int, address: str | None = None) -> dict[str, Any]:
-    """Change a live run's number of actors, wait for that, and return its status."""
+    """Change a live run's number of actors, and wait up to a minute for that many to be at work.
+
+    Args:
+        run: The run's folder or, with `address`, its name.
+        actors: How many actors the run should have.
+        address: The Ray cluster on which the run trains.
+
+    Returns:
+        The run's status afterwards, as `status` gives it.
+    """
     if not address and not _is_live(_folder(run)):
         raise MenteeError(f"{run} is not training. Go on with: mentee resume {run} actors.count={actors}")
     with control(run, address) as remote:
@@ -55,7 +76,17 @@ def scale(run: RunLocation, actors: int, address: str | None = None) -> dict[str
 
 
 def stop(run: RunLocation, address: str | None = None) -> bool:
-    """End a run with a checkpoint, and wait for that. One that cannot is killed. False if it was not training."""
+    """End a live run with a checkpoint, and wait for that.
+
+    A run that is given by its folder and does not end when asked is killed. Its last checkpoint then stands.
+
+    Args:
+        run: The run's folder or, with `address`, its name.
+        address: The Ray cluster on which the run trains.
+
+    Returns:
+        True if the run was stopped, and False if the run in that folder was not training.
+    """
     if address:
         with control(run, address) as remote:
             remote.stop()
@@ -73,18 +104,19 @@ def stop(run: RunLocation, address: str | None = None) -> bool:
 
 
 def _ends_when_asked(folder: OpenFolder) -> bool:
-    started = heard = monotonic()
+    """Keep asking the run to stop, and return whether it did so in time."""
+    started = last_heard = monotonic()
     while folder.is_owned():
         if path := folder.locate():
             (path / run_files.STOP_REQUEST).touch()
         if not folder.owner_is_silent():
-            heard = monotonic()
+            last_heard = monotonic()
         elif owner := folder.owner():
             # After a Ctrl-Z, its Ray is suspended too.
             with suppress(psutil.Error):
                 for process in (*owner.children(recursive=True), owner):
                     process.resume()
-        if monotonic() - heard > _FROZEN_SECONDS or monotonic() - started > STOPPING_SECONDS:
+        if monotonic() - last_heard > _FROZEN_SECONDS or monotonic() - started > STOPPING_SECONDS:
             return False
         sleep(_POLL_SECONDS)
     return True
@@ -92,7 +124,8 @@ def _ends_when_asked(folder: OpenFolder) -> bool:
 
 def _kill(folder: OpenFolder, run: RunLocation) -> None:
     try:
-        if not (owner := folder.owner()) or owner.pid == os.getpid():
+        owner = folder.owner()
+        if not owner or owner.pid == os.getpid():
             raise psutil.AccessDenied
         owner.kill()
     except psutil.Error:
@@ -104,21 +137,29 @@ def _kill(folder: OpenFolder, run: RunLocation) -> None:
 
 
 def describe_status(facts: dict[str, Any]) -> str:
-    line = f"{facts['name']}: {facts['state']}" + (f" ({facts['reason']})" if "reason" in facts else "")
-    line += f" ({', '.join(facts['silent'])})" if "silent" in facts else ""
+    """Format the result of `status` for the terminal."""
+    text = f"{facts['name']}: {facts['state']}"
+    if "reason" in facts:
+        text += f" ({facts['reason']})"
+    if "silent" in facts:
+        text += f" ({', '.join(facts['silent'])})"
     if "actors" in facts:
-        wanted = facts.get("actors_wanted", facts["actors"])
-        line += f", {facts['actors']}{f' of {wanted}' if wanted != facts['actors'] else ''} actors"
-        line += f", {facts.get('restarts', 0)} restarts"
-    return f"{line}\n{describe_row(facts)}" if "steps_per_second" in facts else line
+        actors = facts["actors"]
+        wanted = facts.get("actors_wanted", actors)
+        count = actors if actors == wanted else f"{actors} of {wanted}"
+        text += f", {count} actors, {facts.get('restarts', 0)} restarts"
+    if "steps_per_second" in facts:
+        text += f"\n{describe_row(facts)}"
+    return text
 
 
 def control(run: RunLocation, address: str | None = None) -> AbstractContextManager[ControlClient]:
-    """One connection to a live run, for a program that has many things to ask."""
+    """Open one connection to a live run, for a program that has many things to ask."""
     if address:
         return remote_control(Path(run).name, address)
     folder = _folder(run)
-    if not (access := folder / run_files.RAY_ACCESS).exists():
+    access = folder / run_files.RAY_ACCESS
+    if not access.exists():
         raise MenteeError(
             f"{run} has no Ray of its own. If it trains on a cluster, give its name and --address. If it has "
             "actors.count=0, stop it and resume it with actors. If it is still starting, try again."
@@ -128,7 +169,9 @@ def control(run: RunLocation, address: str | None = None) -> AbstractContextMana
 
 
 def _folder(run: RunLocation) -> Path:
-    if "://" in (run := os.fspath(run).removeprefix("file://")):
+    """Return the run's local folder, or raise if there is none."""
+    run = os.fspath(run).removeprefix("file://")
+    if "://" in run:
         raise MenteeError(
             "A storage URI does not lead to a live run. On a cluster, give the run's name and --address. Otherwise "
             f"give its working copy: the folder of the {run_files.RAY_ACCESS} that it named when it started."

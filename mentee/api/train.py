@@ -55,11 +55,14 @@ def train(
 
     Args:
         recipe: A bundled recipe, a YAML file, a Gymnasium id, or a function that makes the environment.
-        overrides: Settings, as on the command line (`"stop.steps=1e6"`) or as mappings (`{"stop.steps": 1e6}`).
+        *overrides: Settings, as on the command line (`"stop.steps=1e6"`) or as mappings (`{"stop.steps": 1e6}`).
         run_dir: The run's folder, or a storage URI. By default a new folder under `runs/`.
         address: A running Ray cluster. By default the run starts a Ray of its own.
         callbacks: One `Callback`, or several.
         quiet: Print no progress.
+
+    Returns:
+        The run's folder and its summary.
     """
     with start(recipe, *overrides, run_dir=run_dir, address=address, callbacks=callbacks, quiet=quiet) as run:
         return run.train()
@@ -72,7 +75,19 @@ def resume(
     callbacks: Callback | Iterable[Callback] = (),
     quiet: bool = False,
 ) -> Result:
-    """Train on from the last checkpoint in the folder `run`. The other arguments are those of `train`."""
+    """Continue a run from its last checkpoint, until it reaches a limit or is stopped.
+
+    Args:
+        run: The run's folder, its storage URI, or the `Result` of `train`.
+        *overrides: Settings to change, such as `"stop.steps=2e6"`. Those that define the environment, the algorithm
+            and the network's shape cannot change.
+        address: A running Ray cluster. By default the run starts a Ray of its own.
+        callbacks: One `Callback`, or several.
+        quiet: Print no progress.
+
+    Returns:
+        The run's folder and its summary.
+    """
     with restore(run, *overrides, address=address, callbacks=callbacks, quiet=quiet) as restored:
         return restored.train()
 
@@ -86,7 +101,19 @@ def start(
     callbacks: Callback | Iterable[Callback] = (),
     quiet: bool = False,
 ) -> Iterator[Run]:
-    """Open a new run for stepping, in a `with` block. The arguments are those of `train`."""
+    """Open a new run in a `with` block, to step through its training yourself.
+
+    Args:
+        recipe: A bundled recipe, a YAML file, a Gymnasium id, or a function that makes the environment.
+        *overrides: Settings, as on the command line (`"stop.steps=1e6"`) or as mappings (`{"stop.steps": 1e6}`).
+        run_dir: The run's folder, or a storage URI. By default a new folder under `runs/`.
+        address: A running Ray cluster. By default the run starts a Ray of its own.
+        callbacks: One `Callback`, or several.
+        quiet: Print no progress.
+
+    Yields:
+        The open run. Leaving the block stops it, with a checkpoint.
+    """
     resolved = configure(recipe, overrides)
     hooks = Callbacks(callbacks)
     folder = RunFolder.named_after(recipe) if run_dir is None else RunFolder(run_dir)
@@ -102,12 +129,25 @@ def restore(
     callbacks: Callback | Iterable[Callback] = (),
     quiet: bool = False,
 ) -> Iterator[Run]:
-    """Open a run at its last checkpoint for stepping, in a `with` block. The arguments are those of `resume`."""
+    """Open a run at its last checkpoint in a `with` block, to step through its training yourself.
+
+    Args:
+        run: The run's folder, its storage URI, or the `Result` of `train`.
+        *overrides: Settings to change, as for `resume`.
+        address: A running Ray cluster. By default the run starts a Ray of its own.
+        callbacks: One `Callback`, or several.
+        quiet: Print no progress.
+
+    Yields:
+        The open run. Leaving the block stops it, with a checkpoint.
+    """
     folder = RunFolder(run)
     saved = folder.read_whole_config()
     changes = read_overrides(overrides)
     _refuse_to_change_what_is_fixed(from_stored(saved), changes)
-    if flatten(changes).get("expert.demos", True) in ([], None):
+    changed = flatten(changes)
+    if "expert.demos" in changed and changed["expert.demos"] in ([], None):
+        # Without demonstrations there is nothing to clone.
         changes = merge({"expert": {"cloning": 0}}, changes)
     with SeparateGenerators():
         resolved = resolve(saved, changes)
@@ -118,7 +158,8 @@ def restore(
         if folder.checkpoints.exists():
             manifest = folder.checkpoints.manifest()
             check_same_meaning(resolved.policy_spec, manifest.policy_spec, resolved.config.env.id, "The checkpoint")
-            earlier_files = {} if "expert.demos" in flatten(changes) else manifest.demonstrations
+            if "expert.demos" not in changed:
+                earlier_files = manifest.demonstrations
         else:
             notify(f"{folder.location} was broken off before its first checkpoint, so it starts from step 0.")
         with _open_run(resolved, folder, address, hooks, quiet, earlier_files) as restored:
@@ -133,11 +174,17 @@ def configure(recipe: Recipe, overrides: Iterable[Override]) -> Resolved:
 
 
 def _refuse_to_change_what_is_fixed(config: Config, changes: Tree) -> None:
-    """Code may have moved, or be given again from Python. Whether it still fits shows when the weights are loaded."""
-    saved, movable = to_stored(config), [name for name in config.code_names if is_from_python(name)]
+    """Raise if `changes` alters a setting in `_FIXED`, other than one that names code which was given from Python.
+
+    Such code may have moved, or be given again. Whether it still fits shows when the weights are loaded.
+    """
+    saved = to_stored(config)
+    movable = [name for name in config.code_names if is_from_python(name)]
     for section, names in _FIXED.items():
         changed = changes.get(section, {})
-        for name in names & changed.keys() if isinstance(changed, dict) else ():
+        if not isinstance(changed, dict):
+            continue
+        for name in names & changed.keys():
             before = saved[section][name]
             if name_of(changed[name]) != before and not any(code in str(before) for code in movable):
                 raise MenteeError(f"{section}.{name} cannot change within a run. Start a new one with `mentee train`.")
@@ -152,7 +199,7 @@ def _open_run(
     quiet: bool,
     earlier_files: dict[str, str],
 ) -> Iterator[Run]:
-    """Load the demonstrations, and start the backend. `earlier_files` are the demonstrations that must not have changed."""
+    """Load the demonstrations and start the backend. `earlier_files` are demonstrations that must not have changed."""
     if address and resolved.config.actors.count == 0:
         raise MenteeError("actors.count=0 runs without Ray, so --address has no use. Leave one of them out.")
     generators = SeparateGenerators()
@@ -201,7 +248,7 @@ def _open_run(
 def _load_demonstrations(
     resolved: Resolved, folder: RunFolder, address: str | None, display: Display
 ) -> tuple[Resolved, DemoDataset]:
-    """The dataset, and settings that name any searched episodes in place of what they were searched from."""
+    """Run any searches and load the dataset. The returned settings name searched episodes in place of their sources."""
     sources = run_searches(resolved.config, folder.demonstrations, address, display.say)
     names = [source.name for source in sources]
     if names != resolved.config.expert.demos:
@@ -228,7 +275,8 @@ def _open_backend(spec: RunSpec, address: str | None) -> Iterator[Backend]:
 
 
 def _opening_line(spec: RunSpec, folder: RunFolder, resources: Resources, demonstrations: int) -> str:
-    config, spaces = spec.config, spec.policy_spec.spaces
+    config = spec.config
+    spaces = spec.policy_spec.spaces
     sticky = "" if config.env.sticky is None else f" (sticky actions {config.env.sticky:g})"
     steps = sum(spec.demonstrations.sizes)
     expert = f", {demonstrations:,} demonstrations of {steps:,} steps in all" if steps else ""
@@ -247,7 +295,8 @@ def _opening_line(spec: RunSpec, folder: RunFolder, resources: Resources, demons
 
 
 def _closing_lines(result: Result) -> Iterator[str]:
-    summary, reason = result.summary, result.summary["reason"]
+    summary = result.summary
+    reason = summary["reason"]
     if reason in LIMITS:
         yield f"Reached stop.{reason}. To train on, raise or lift it: mentee resume {result.path} stop.{reason}=null"
     else:

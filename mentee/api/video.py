@@ -1,5 +1,6 @@
-"""Films a game."""
+"""Records an episode as a video."""
 
+import math
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,32 +20,37 @@ _LEAST_SIDE = 320
 
 
 @contextmanager
-def filming(path: Path) -> Iterator[Callable[[Emulator], None]]:
-    """Each call adds the emulator's screen as one frame, at the game's own pace."""
-    if (codec := _CODECS.get(path.suffix.lower())) is None:
+def recording_video(path: Path) -> Iterator[Callable[[Emulator], None]]:
+    """Yield a function that adds an emulator's screen as one frame. The video plays at the environment's own pace."""
+    codec = _CODECS.get(path.suffix.lower())
+    if codec is None:
         raise MenteeError(f"--video: name a file that ends in {' or '.join(_CODECS)}.")
     writer: Any = None
     size = (0, 0)
 
-    def film(emulator: Emulator) -> None:
+    def add_frame(emulator: Emulator) -> None:
         nonlocal writer, size
         screen = emulator.screen()
         if writer is None:
             if screen is None:
                 raise MenteeError(f"--video: {emulator.settings.id} does not draw itself in render_mode rgb_array.")
-            factor = -(-_LEAST_SIDE // max(screen.shape[:2]))
-            # Codecs want even sides.
-            size = (screen.shape[1] * factor + 1) // 2 * 2, (screen.shape[0] * factor + 1) // 2 * 2
-            pace = emulator.frames_per_second / (emulator.settings.frame_skip or 1)
-            writer = cv2.VideoWriter(str(draft), cv2.VideoWriter.fourcc(*codec), pace, size)
+            size = _video_size(*screen.shape[:2])
+            fps = emulator.frames_per_second / (emulator.settings.frame_skip or 1)
+            writer = cv2.VideoWriter(str(draft), cv2.VideoWriter.fourcc(*codec), fps, size)
         if screen is not None:
             colours = cv2.cvtColor(np.ascontiguousarray(screen, np.uint8), cv2.COLOR_RGB2BGR)
             writer.write(cv2.resize(colours, size, interpolation=cv2.INTER_NEAREST))
 
     with tempfile.TemporaryDirectory() as scratch:
         draft = Path(scratch, f"video{path.suffix.lower()}")
-        yield film
+        yield add_frame
         writer.release()
         if not draft.exists():
             raise MenteeError(f"--video: this build of OpenCV cannot write {path.suffix} files.")
         write_atomically(path, draft.read_bytes())
+
+
+def _video_size(height: int, width: int) -> tuple[int, int]:
+    """Return the width and height of the video of such a screen. Both are even, as codecs want."""
+    factor = math.ceil(_LEAST_SIDE / max(height, width))
+    return 2 * math.ceil(width * factor / 2), 2 * math.ceil(height * factor / 2)

@@ -1,0 +1,1 @@
+"""The `mentee` command line, a thin layer over the Python API."""

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,7 +21,7 @@ TargetArgument = Annotated[
     Path, typer.Argument(help="A new .json action log, .npz file, or Minari dataset such as games-v0.")
 ]
 say = partial(print, flush=True)
-_MOST_GAMES_LISTED = 10_000
+_MOST_EPISODES_LISTED = 10_000
 
 
 @demos.command()
@@ -30,22 +31,24 @@ def info(
     as_json: AsJson = False,
     check: Annotated[bool, typer.Option("--check", help="Exit with 1 if it does not fit --env.")] = False,
 ) -> None:
-    """Show a file's games. An action log is played, and its scores are checked."""
+    """Show a file's episodes. An action log is played, and its scores are checked."""
     from mentee.demos.info import inspect
 
     if check and not env:
         raise MenteeError("--check needs --env, the id or recipe that the file should fit.")
     facts = inspect(file, env)
-    print(json.dumps(facts) if as_json else "\n".join(_lines(facts, env)))
+    print(json.dumps(facts) if as_json else "\n".join(_info_lines(facts, env)))
     if check and facts["misfits"]:
         raise typer.Exit(1)
 
 
-def _lines(facts: dict[str, Any], env: str | None) -> Iterator[str]:
-    for number, steps, score in zip(range(1, _MOST_GAMES_LISTED + 1), facts["steps"], facts["scores"], strict=False):
-        yield f"Game {number}: {steps:,} steps, {'no rewards' if score is None else f'score {score:,g}'}"
-    if facts["episodes"] > _MOST_GAMES_LISTED:
-        yield f"There are {facts['episodes']:,} games in all, which --json lists."
+def _info_lines(facts: dict[str, Any], env: str | None) -> Iterator[str]:
+    listed = islice(zip(facts["steps"], facts["scores"], strict=True), _MOST_EPISODES_LISTED)
+    for number, (steps, score) in enumerate(listed, 1):
+        outcome = "no rewards" if score is None else f"score {score:,g}"
+        yield f"Episode {number}: {steps:,} steps, {outcome}"
+    if facts["episodes"] > _MOST_EPISODES_LISTED:
+        yield f"There are {facts['episodes']:,} episodes in all, which --json lists."
     if env:
         yield from facts["misfits"] or [f"It fits {env}."]
 
@@ -54,7 +57,9 @@ def _lines(facts: dict[str, Any], env: str | None) -> Iterator[str]:
 def convert(
     file: Annotated[Path, typer.Argument(help="A demonstration file, or a Minari dataset.")],
     target: TargetArgument,
-    env: Annotated[str | None, typer.Option(help="An id or a recipe: the game, and the size of its frames.")] = None,
+    env: Annotated[
+        str | None, typer.Option(help="An id or a recipe: the environment, and the size of its frames.")
+    ] = None,
 ) -> None:
     """Write demonstrations in another format."""
     from mentee.demos.convert import convert as convert_file
@@ -66,11 +71,11 @@ def convert(
 @demos.command()
 def record(
     recipe: RecipeName,
-    file: Annotated[Path, typer.Argument(help="A .json action log. If it exists, games are added to it.")],
+    file: Annotated[Path, typer.Argument(help="A .json action log. If it exists, episodes are added to it.")],
     overrides: Overrides = None,
     start: Annotated[Path | None, typer.Option("--from", help="Begin where this log ends, as at a gap.")] = None,
     keys: Annotated[str | None, typer.Option(help="One for each action, as in none,left,right,up+space.")] = None,
-    speed: Annotated[float, typer.Option(help="Times the game's own pace.")] = 1,
+    speed: Annotated[float, typer.Option(help="Times the environment's own pace.")] = 1,
 ) -> None:
     """Play in a window, with the keyboard."""
     from mentee.config.recipes import read_overrides, read_recipe
@@ -78,7 +83,8 @@ def record(
     from mentee.demos.create.record import record as record_episodes
 
     config = resolve(read_recipe(recipe), read_overrides(overrides or [])).config
-    record_episodes(config, users_path(file), start and users_path(start), keys, speed, say)
+    start_log = users_path(start) if start else None
+    record_episodes(config, users_path(file), start_log, keys, speed, say)
 
 
 @demos.command()
@@ -87,7 +93,7 @@ def generate(
     file: TargetArgument,
     overrides: Overrides = None,
     episodes: Annotated[int | None, typer.Option(help="Short for expert.episodes.")] = None,
-    least: Annotated[float | None, typer.Option(help="From a run: drop the games below this score.")] = None,
+    least: Annotated[float | None, typer.Option(help="From a run: drop the episodes below this score.")] = None,
     address: Annotated[str | None, typer.Option(help="A Ray cluster to search on.")] = None,
 ) -> None:
     """Make demonstrations with a trained run, a search or a script."""
@@ -96,15 +102,19 @@ def generate(
     from mentee.demos.create.generate import generate_file, generate_from_run
     from mentee.run.trained import open_trained
 
-    changes = [*(overrides or []), *([] if episodes is None else [f"expert.episodes={episodes}"])]
-    if recipe not in bundled() and ("://" in recipe or (users_path(recipe) / run_files.CONFIG).exists()):
+    changes = list(overrides or [])
+    if episodes is not None:
+        changes.append(f"expert.episodes={episodes}")
+    is_run = recipe not in bundled() and ("://" in recipe or (users_path(recipe) / run_files.CONFIG).exists())
+    if is_run:
         log = generate_from_run(open_trained(recipe, changes), users_path(file), least)
     elif least is not None:
-        raise MenteeError(f"--least is for the games of a trained run, and {recipe} is not a run's folder.")
+        raise MenteeError(f"--least is for the episodes of a trained run, and {recipe} is not a run's folder.")
     else:
         config, policy_spec, _ = resolve(read_recipe(recipe), read_overrides(changes))
         log = generate_file(config, policy_spec.spaces, users_path(file), address, say)
-    print(f"Wrote {len(log.games)} games, {sum(len(game.actions) for game in log.games):,} steps in all, to {file}.")
+    steps = sum(len(episode.actions) for episode in log.games)
+    print(f"Wrote {len(log.games)} episodes, {steps:,} steps in all, to {file}.")
 
 
 @demos.command()
@@ -120,7 +130,7 @@ def add(
     if target.startswith(SET_PREFIX):
         print(f"{target} now holds {add_to_set(target, file, url)} files.")
     else:
-        print(f"Added {add_to_run(target, file)} games to {target}.")
+        print(f"Added {add_to_run(target, file)} episodes to {target}.")
 
 
 @demos.command()
@@ -128,7 +138,7 @@ def gaps(
     run: RunArgument,
     folder: Annotated[Path, typer.Argument(help="A new folder, for pictures and saved states.")],
     overrides: Overrides = None,
-    episodes: Annotated[int, typer.Option(min=1, max=10_000, help="Whole games to play.")] = 20,
+    episodes: Annotated[int, typer.Option(min=1, max=10_000, help="Whole episodes to play.")] = 20,
 ) -> None:
     """Find where a run needs more demonstrations."""
     from mentee.demos.gaps import report_gaps
@@ -137,9 +147,9 @@ def gaps(
     found = report_gaps(open_trained(run, overrides or []), users_path(folder), episodes)
     for rank, gap in enumerate(found, 1):
         files = ", ".join(str(folder / gap[kind]) for kind in ("picture", "start") if kind in gap)
-        print(
-            f"{rank}. {gap['games']} of {episodes} games, as at step {gap['step']:,}, score {gap['score']:,g}: {files}"
-        )
-    print(
-        "Play on from one with `mentee demos record --from`." if found else "No game strayed from the demonstrations."
-    )
+        where = f"as at step {gap['step']:,}, score {gap['score']:,g}"
+        print(f"{rank}. {gap['games']} of {episodes} episodes, {where}: {files}")
+    if found:
+        print("Play on from one with `mentee demos record --from`.")
+    else:
+        print("No episode strayed from the demonstrations.")

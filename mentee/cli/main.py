@@ -4,7 +4,8 @@ import faulthandler
 import gc
 import json
 import sys
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -31,6 +32,7 @@ RunAddress = Annotated[str | None, typer.Option("--address", help="The Ray clust
 RunDir = Annotated[str | None, typer.Option(help="By default a new folder under runs/.")]
 Best = Annotated[bool, typer.Option("--best", help="Take the best policy of the run, in place of its last.")]
 
+# The exit status of a run that a signal ended: 128 plus the signal's number, as in a shell.
 _SIGNAL_STATUSES = {"interrupted": 130, "terminated": 143, "hung up": 129}
 
 
@@ -42,13 +44,13 @@ def train(
     address: Address = None,
 ) -> None:
     """Train an agent."""
-    _exit_with(mentee.train(recipe, *overrides or [], run_dir=run_dir, address=address))
+    _exit_with(mentee.train(recipe, *(overrides or []), run_dir=run_dir, address=address))
 
 
 @app.command()
 def resume(run: RunArgument, overrides: Overrides = None, address: Address = None) -> None:
     """Go on from a run's last checkpoint."""
-    _exit_with(mentee.resume(run, *overrides or [], address=address))
+    _exit_with(mentee.resume(run, *(overrides or []), address=address))
 
 
 @app.command()
@@ -82,29 +84,31 @@ def stop(run: LiveRun, address: RunAddress = None) -> None:
 def evaluate(
     run: RunArgument,
     overrides: Overrides = None,
-    episodes: Annotated[int, typer.Option(help="Whole games to play.")] = 100,
+    episodes: Annotated[int, typer.Option(help="Whole episodes to play.")] = 100,
     best: Best = False,
-    video: Annotated[str | None, typer.Option(help="An .mp4 or .webm file, for the first game.")] = None,
+    video: Annotated[str | None, typer.Option(help="An .mp4 or .webm file, for the first episode.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Score a run's last checkpoint."""
-    result = mentee.evaluate(run, *overrides or [], episodes=episodes, best=best, video=video)
-    if as_json:
-        return print(json.dumps(result))
-    scores, sticky = result["scores"], "" if result["sticky"] is None else f", sticky actions {result['sticky']:g}"
+    result = mentee.evaluate(run, *(overrides or []), episodes=episodes, best=best, video=video)
+    print(json.dumps(result) if as_json else "\n".join(_evaluation_lines(result)))
+
+
+def _evaluation_lines(result: dict[str, Any]) -> Iterator[str]:
+    scores = result["scores"]
+    sticky = "" if result["sticky"] is None else f", sticky actions {result['sticky']:g}"
     left_out = f" The mean leaves out {result['over_ceiling']} above eval.ceiling." if "over_ceiling" in result else ""
-    print(
-        f"Mean score {figure(result['mean'])} over {len(scores)} games of {result['env']}, "
+    yield (
+        f"Mean score {figure(result['mean'])} over {len(scores)} episodes of {result['env']}, "
         f"from {figure(min(scores))} to {figure(max(scores))} ({result['mode']} actions{sticky}).{left_out}"
     )
     if "cut" in result:
-        print(f"{result['cut']} of the games had not ended when eval.max_steps cut them.")
+        yield f"{result['cut']} of the episodes had not ended when eval.max_steps cut them."
     if "success" in result:
-        print(f"{result['success']:.0%} of the games succeeded.")
+        yield f"{result['success']:.0%} of the episodes succeeded."
     if "demos/score" in result:
         succeeding = f", and {result['demos/success']:.0%} of them succeed" if "demos/success" in result else ""
-        print(f"The demonstrations average {figure(result['demos/score'])}{succeeding}.")
-    return None
+        yield f"The demonstrations average {figure(result['demos/score'])}{succeeding}."
 
 
 @app.command()
@@ -119,9 +123,14 @@ def export(
 ) -> None:
     """Write a run's policy as ONNX, from raw observations to the environment's actions."""
     inputs = mentee.export(run, file, best, sampled)
-    print(f"Wrote {file}. Its inputs: {'; '.join(f'{name}, {kind}' for name, kind in inputs.items())}.")
-    mode = "" if sampled is None else f" eval.greedy={str(not sampled).lower()}"
-    print(f"For its score: mentee eval {run}{mode}{' --best' if best else ''}")
+    listed = "; ".join(f"{name}, {kind}" for name, kind in inputs.items())
+    print(f"Wrote {file}. Its inputs: {listed}.")
+    command = f"mentee eval {run}"
+    if sampled is not None:
+        command += " eval.greedy=false" if sampled else " eval.greedy=true"
+    if best:
+        command += " --best"
+    print(f"For its score: {command}")
 
 
 @app.command()
@@ -147,6 +156,7 @@ def sweep(
     if done.unfinished:
         print(f"{len(done.unfinished)} runs are unfinished. To go on, repeat the command with --run-dir {done.path}")
         raise typer.Exit(_SIGNAL_STATUSES["interrupted"])
+    # The path is text if it is a storage URI. The page then goes into the working folder.
     page = "report.html" if isinstance(done.path, str) else done.path / "report.html"
     print(f"Wrote {mentee.report(done, output=page)}.")
 
@@ -165,7 +175,7 @@ def _exit_with(result: "Result") -> None:
 
 
 def run_command(arguments: list[str]) -> None:
-    """It always raises SystemExit."""
+    """Run one command, and print a `MenteeError` without its traceback. This always raises SystemExit."""
     try:
         app(arguments, prog_name="mentee")
     except MenteeError as error:
@@ -174,6 +184,7 @@ def run_command(arguments: list[str]) -> None:
 
 
 def main() -> None:
+    """The entry point of the `mentee` program."""
     # PyTorch's import leaves a great many objects, which frequent collections would go through again and again.
     gc.set_threshold(100_000)
     # An environment that crashes in this process should leave a traceback.

@@ -1,4 +1,4 @@
-"""`demos add`: more demonstrations for a run, or for a shared set."""
+"""`demos add`: gives more demonstrations to a run, or to a set that runs share."""
 
 import hashlib
 import shutil
@@ -16,14 +16,14 @@ from mentee.demos.dataset import DemoDataset
 from mentee.demos.formats.npz import npz_bytes
 from mentee.demos.formats.reader import find_files, naming_the_file, read
 from mentee.demos.logs.action_log import ActionLog
-from mentee.demos.provenance import in_words
+from mentee.demos.provenance import with_actions_as_text
 from mentee.replay.store.credentials import sign_in
 from mentee.replay.store.sets import SharedSet
 from mentee.run.folder import RunFolder
 
 
 def add_to_run(run: str, path: Path) -> int:
-    """How many games were new to the run. Each file is checked against its settings first."""
+    """Check files against a run's settings and copy them into its folder. Return how many episodes were new to it."""
     if "://" in run.removeprefix("file://"):
         raise MenteeError("A storage URI does not lead to a live run. Feed that through a set:NAME.")
     folder = RunFolder(run)
@@ -31,9 +31,11 @@ def add_to_run(run: str, path: Path) -> int:
     if not config.expert.demos:
         raise MenteeError(f"{run} trains without demonstrations. Resume it with expert.demos={path}.")
     unrewarded = "demos/score" not in folder.last_row()
-    checked, copies = DemoDataset(config, policy_spec.spaces, imitates_unrewarded=unrewarded), {}
-    for file, suffix, data in _portable(path, config.env, policy_spec.spaces):
-        if not (copy := folder.added / f"{hashlib.sha256(data).hexdigest()[:16]}{suffix}").exists():
+    checked = DemoDataset(config, policy_spec.spaces, imitates_unrewarded=unrewarded)
+    copies = {}
+    for file, suffix, data in _portable_files(path, config.env, policy_spec.spaces):
+        copy = folder.added / f"{hashlib.sha256(data).hexdigest()[:16]}{suffix}"
+        if not copy.exists():
             checked.add_file(file)
             copies[copy] = data
     for copy, data in copies.items():
@@ -42,11 +44,11 @@ def add_to_run(run: str, path: Path) -> int:
 
 
 def add_to_set(name: str, path: Path, url: str | None) -> int:
-    """How many files the set now holds."""
+    """Add files to a shared set in Redis, and return how many it now holds."""
     if not url:
         raise MenteeError(f"{name} needs --url, the Redis that runs will have in replay.url.")
     shared = SharedSet(sign_in(url), name)
-    for file, suffix, data in list(_portable(path)):
+    for file, suffix, data in list(_portable_files(path)):
         with naming_the_file(file):
             shared.add(suffix, data)
     return len(shared)
@@ -75,10 +77,10 @@ def copy_into_run(sources: list[str], folder: RunFolder) -> list[str]:
     return copied
 
 
-def _portable(
+def _portable_files(
     path: Path, env: EnvSettings | None = None, spaces: Spaces | None = None
 ) -> Iterator[tuple[Path, str, bytes]]:
-    """Each file, and its content as one action log or plain file."""
+    """Yield each file at `path`, with the suffix and the bytes of its content as one action log or .npz file."""
     for file in find_files(users_path(path)):
         with naming_the_file(file):
             content = read(file, env)
@@ -89,9 +91,8 @@ def _portable(
 
 
 def _as_npz(file: Path, recording: Recording, spaces: Spaces | None) -> bytes:
-    # As it is, since only the run's own environment shows what some of its marks mean.
-    if file.is_file():
+    # An .npz file is kept as it is, since only the run's own environment shows what some of its marks mean.
+    if file.is_file() and file.suffix.lower() == ".npz":
         return file.read_bytes()
-    return npz_bytes(
-        recording.episodes(spaces), recording.env, recording.declaration and in_words(recording.declaration)
-    )
+    declaration = with_actions_as_text(recording.declaration) if recording.declaration else None
+    return npz_bytes(recording.episodes(spaces), recording.env, declaration)

@@ -17,21 +17,28 @@ from mentee.learner.hindsight import Goal, goal_columns
 from mentee.learner.imitation.corrections import takes_corrections
 from mentee.replay.store.chunks import Chunk, unpack
 
-# What is read of a large set.
-_MOST_STEPS, _MOST_GAMES, _MOST_NUMBERS = 50_000, 2000, 10_000_000
+# Limits on how much of a large set is read.
+_MOST_STEPS = 50_000
+_MOST_EPISODES = 2000
+_MOST_NUMBERS = 10_000_000
 # Where no reward guides it, a policy must keep trying what its teacher never did.
 _SPARSE_SMOOTHING = 0.05
-# An episode's beginning is its first fifth. Rewards there are the same if most lie within this share of the way to the
-# largest reward, which allows for a small cost of acting.
-_BEGINNING, _SAME_REWARD, _MOSTLY = 5, 0.002, 0.8
+# An episode's beginning is the first of this many equal parts.
+_PARTS = 5
+# Rewards there count as the same if a share `_MOSTLY` of them lie within a share `_SAME_REWARD` of the way to the
+# largest reward. That allows for a small cost of acting.
+_MOSTLY = 0.8
+_SAME_REWARD = 0.002
 
 
-class Choice(NamedTuple):
-    finding: str  # about the demonstrations, for the user
-    settings: dict[str, Any]  # what follows from it, by dotted name
+class _Finding(NamedTuple):
+    """Something that was noticed in the demonstrations, and the defaults that it suggests."""
+
+    text: str  # for the user
+    settings: dict[str, Any]  # by dotted name
 
 
-class _Game(NamedTuple):
+class _Episode(NamedTuple):
     """A demonstration without its images."""
 
     vectors: np.ndarray  # before each step, and after the last
@@ -40,29 +47,28 @@ class _Game(NamedTuple):
     terminated: np.ndarray
 
 
-def _first_games(chunks: Iterable[Chunk], spaces: Spaces) -> list[_Game]:
-    """Enough of them to judge by. The last may be cut short, if it is the only one."""
-    parts, steps = [], 0
+def _first_episodes(chunks: Iterable[Chunk], spaces: Spaces) -> list[_Episode]:
+    """Unpack enough episodes to judge by. The last may be cut short, if it is the only one."""
+    max_steps = min(_MOST_STEPS, _MOST_NUMBERS // (spaces.vector_width or 1))
+    parts = []
+    steps = 0
     for chunk in chunks:
         rollout = unpack(chunk)
-        vectors, rows = rollout.frames().get(VECTOR), rollout.frame_rows()[:, 0, -2:]
-        pairs = np.empty((chunk.steps, 2, 0)) if vectors is None else vectors[rows]
-        parts.append(
-            (pairs, *(array[:, 0] for array in (rollout.actions, rollout.rewards, rollout.terminated, rollout.ended)))
-        )
-        if (steps := steps + chunk.steps) >= min(_MOST_STEPS, _MOST_NUMBERS // (spaces.vector_width or 1)):
+        frames = rollout.frames().get(VECTOR)
+        # [steps, 2, width]: the vector before each step, and the one after it.
+        pairs = np.empty((chunk.steps, 2, 0)) if frames is None else frames[rollout.frame_rows()[:, 0, -2:]]
+        per_step = [array[:, 0] for array in (rollout.actions, rollout.rewards, rollout.terminated, rollout.ended)]
+        parts.append((pairs, *per_step))
+        steps += chunk.steps
+        if steps >= max_steps:
             break
     pairs, actions, rewards, terminated, ended = map(np.concatenate, zip(*parts, strict=True))
-    ends = (np.flatnonzero(ended)[:_MOST_GAMES] + 1).tolist() or [steps]
-    return [
-        _Game(
-            np.vstack([pairs[start:end, 0], pairs[end - 1, 1]]),
-            actions[start:end],
-            rewards[start:end],
-            terminated[start:end],
-        )
-        for start, end in pairwise([0, *ends])
-    ]
+    stops = (np.flatnonzero(ended)[:_MOST_EPISODES] + 1).tolist() or [steps]
+    episodes = []
+    for start, stop in pairwise([0, *stops]):
+        vectors = np.vstack([pairs[start:stop, 0], pairs[stop - 1, 1]])
+        episodes.append(_Episode(vectors, actions[start:stop], rewards[start:stop], terminated[start:stop]))
+    return episodes
 
 
 def apply_demo_defaults(resolved: Resolved, dataset: DemoDataset) -> tuple[Resolved, list[str]]:
@@ -72,66 +78,77 @@ def apply_demo_defaults(resolved: Resolved, dataset: DemoDataset) -> tuple[Resol
         return resolved, []
     defaults: dict[str, Any] = {}
     sentences = []
-    for finding, settings in _choices(_first_games(dataset.chunks, resolved.policy_spec.spaces), resolved):
-        if chosen := {name: value for name, value in settings.items() if name in open_names}:
+    episodes = _first_episodes(dataset.chunks, resolved.policy_spec.spaces)
+    for text, settings in _findings(episodes, resolved):
+        chosen = {name: value for name, value in settings.items() if name in open_names}
+        if chosen:
             defaults |= chosen
-            named = (
-                name if isinstance(value, list | Goal) else f"{name}={json.dumps(value)}"
-                for name, value in chosen.items()
-            )
-            sentences.append(f"{finding}. Chose {', '.join(named)}.")
-    return apply_defaults(resolved.request, nest(defaults)) if defaults else resolved, sentences
+            listed = ", ".join(_describe_setting(name, value) for name, value in chosen.items())
+            sentences.append(f"{text}. Chose {listed}.")
+    if defaults:
+        resolved = apply_defaults(resolved.request, nest(defaults))
+    return resolved, sentences
+
+
+def _describe_setting(name: str, value: Any) -> str:
+    is_too_long_to_show = isinstance(value, list | Goal)
+    return name if is_too_long_to_show else f"{name}={json.dumps(value)}"
 
 
 def open_to_choice(resolved: Resolved) -> set[str]:
-    """The settings that `apply_demo_defaults` may still change."""
+    """Return the settings that `apply_demo_defaults` may still change, because the user has not given them."""
     config = resolved.config
     if not config.expert.demos or not config.expert.release:
         return set()
     algorithm = find_algorithm(config.algo.name)
-    names = {*algorithm.if_sparse, *algorithm.if_goal, "algo.goal", "expert.smoothing", "expert.points"}
-    names.add("network.differences")
+    names = {"algo.goal", "expert.smoothing", "expert.points", "network.differences"}
+    names |= {*algorithm.if_sparse, *algorithm.if_goal}
     return names - {".".join(name.split(".")[:2]) for name in flatten(resolved.request.given)}
 
 
-def _choices(games: list[_Game], resolved: Resolved) -> Iterator[Choice]:
-    config, spaces = resolved.config, resolved.policy_spec.spaces
+def _findings(episodes: list[_Episode], resolved: Resolved) -> Iterator[_Finding]:
+    config = resolved.config
+    spaces = resolved.policy_spec.spaces
     algorithm = find_algorithm(config.algo.name)
-    sparse = are_sparse([game.rewards for game in games])
-    if algorithm.if_goal and "algo.goal" in open_to_choice(resolved) and (goal := _goal_rule(games, spaces)):
-        finding = f"The task pays for coming within {goal.radius:.3g} of its goal, so hindsight applies"
-        yield Choice(finding, {"algo.goal": goal} | algorithm.if_goal)
+    sparse = are_sparse([episode.rewards for episode in episodes])
+    may_choose_goal = algorithm.if_goal and "algo.goal" in open_to_choice(resolved)
+    goal = _goal_rule(episodes, spaces) if may_choose_goal else None
+    if goal:
+        text = f"The task pays for coming within {goal.radius:.3g} of its goal, so hindsight applies"
+        yield _Finding(text, {"algo.goal": goal} | algorithm.if_goal)
     elif sparse:
         exploring = {"expert.smoothing": _SPARSE_SMOOTHING} if spaces.discrete and algorithm.releases else {}
-        yield Choice("The demonstrations' rewards are sparse", algorithm.if_sparse | exploring)
-    # Another run's policy reads its inputs as it always has. A grid's cells agree only by chance.
+        yield _Finding("The demonstrations' rewards are sparse", algorithm.if_sparse | exploring)
+    # A pretrained policy must keep the inputs that it was trained on. A grid's cells agree only by chance.
     grid = any(len(part.shape) == 3 for part in spaces.vector_parts)
     if not config.network.fitted or not spaces.vector_parts or config.network.weights or grid:
         return
-    vectors = [game.vectors for game in games]
-    few = len(games) < FEWEST_TO_COMPARE
-    points = hand_and_points(vectors, [game.actions for game in games]) if takes_corrections(config, spaces) else []
+    vectors = [episode.vectors for episode in episodes]
+    few = len(episodes) < FEWEST_TO_COMPARE
+    actions = [episode.actions for episode in episodes]
+    points = hand_and_points(vectors, actions) if takes_corrections(config, spaces) else []
     # Enough demonstrations, or a dense reward, teach a roundabout way better than corrections do.
     if points and ((few and sparse) or heads_straight(vectors, points)):
-        finding = f"The actions move the observation's numbers {points[0][0]} to {points[0][-1]} as a hand"
-        yield Choice(finding, {"network.differences": hand_pairs(vectors, points), "expert.points": points})
+        text = f"The actions move the observation's numbers {points[0][0]} to {points[0][-1]} as a hand"
+        yield _Finding(text, {"network.differences": hand_pairs(vectors, points), "expert.points": points})
     elif not few and (pairs := meeting_pairs(vectors)):
-        finding = f"{len(pairs)} pairs of the observation's numbers meet in every demonstration"
-        yield Choice(finding, {"network.differences": pairs})
+        text = f"{len(pairs)} pairs of the observation's numbers meet in every demonstration"
+        yield _Finding(text, {"network.differences": pairs})
 
 
-def _goal_rule(games: list[_Game], spaces: Spaces) -> Goal | None:
-    """The rule that explains every reward and ending by the distance to the goal, if there is one."""
+def _goal_rule(episodes: list[_Episode], spaces: Spaces) -> Goal | None:
+    """Find the rule that explains every reward and ending by the distance to the goal, if there is one."""
     if not (columns := goal_columns(spaces)):
         return None
-    rewards = np.concatenate([game.rewards for game in games])
-    terminated = np.concatenate([game.terminated for game in games])
-    successors = np.concatenate([game.vectors[1:] for game in games])
+    rewards = np.concatenate([episode.rewards for episode in episodes])
+    terminated = np.concatenate([episode.terminated for episode in episodes])
+    successors = np.concatenate([episode.vectors[1:] for episode in episodes])
     distances = np.linalg.norm(successors[:, columns[0]] - successors[:, columns[1]], axis=1)
     reached = rewards == rewards.max()
     if len(np.unique(rewards)) != 2 or not reached.any() or distances[reached].max() >= distances[~reached].min():
         return None
-    if terminated[reached].any() != (ends := terminated[reached].all()):
+    ends = terminated[reached].all()
+    if terminated[reached].any() and not ends:
         return None
     radius = (distances[reached].max() + distances[~reached].min()) / 2
     return Goal(radius=float(radius), reward=float(rewards.max()), otherwise=float(rewards.min()), ends=bool(ends))
@@ -143,7 +160,7 @@ def are_sparse(episodes: list[np.ndarray]) -> bool:
     A reward that never changes is dense, since each step that the episode lasts then counts.
     """
     rewards = np.concatenate(episodes)
-    beginnings = np.concatenate([episode[: max(1, len(episode) // _BEGINNING)] for episode in episodes])
+    beginnings = np.concatenate([episode[: max(1, len(episode) // _PARTS)] for episode in episodes])
     usual = np.median(beginnings)
     lead = rewards.max() - usual
     return bool(lead > 0 and np.mean(np.abs(beginnings - usual) <= _SAME_REWARD * lead) >= _MOSTLY)

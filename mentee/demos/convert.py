@@ -1,4 +1,4 @@
-"""`demos convert`: demonstrations from one format into another."""
+"""`demos convert`: rewrites demonstrations from one format into another."""
 
 from pathlib import Path
 
@@ -14,21 +14,28 @@ from mentee.demos.provenance import check_declaration
 
 
 def convert(source: Path, target: Path, recipe: str | None) -> None:
-    """A recipe or an id names the game where the file does not, and gives the size at which a log is drawn."""
+    """Write the demonstrations in `source` to `target`, in the format that its name asks for.
+
+    `recipe`, which may be an id, names the environment where the file does not, and gives the size of a log's frames.
+    """
     refuse_to_replace(target)
-    resolved = resolve_recipe(recipe) if recipe else None
-    wanted = resolved and EnvDescription(resolved.config.env, resolved.policy_spec.spaces, None)
+    wanted = None
+    if recipe:
+        resolved = resolve_recipe(recipe)
+        wanted = EnvDescription(resolved.config.env, resolved.policy_spec.spaces, None)
     trusted = wanted.settings if wanted else None
     if find_files(source) != [source]:
         raise MenteeError(f"{source} is a folder of files. Convert them one at a time.")
     with naming_the_file(source):
         content = read(source, trusted)
-        if isinstance(content, Recording) and is_log(target):
-            raise MenteeError("it holds observations, and no seeds from which an action log could play them again")
-        if isinstance(content, Recording) and content.has_initial_states:
-            raise MenteeError("it has initial states, from which it is played again; give --env")
-        if wanted and isinstance(content, Recording) and content.declaration and not content.env:
-            check_declaration(content.declaration, wanted.settings, wanted.spaces)
+        if isinstance(content, Recording):
+            if is_log(target):
+                raise MenteeError("it holds observations, and no seeds from which an action log could play them again")
+            if content.has_initial_states:
+                raise MenteeError("it has initial states, from which it is played again; give --env")
+            if wanted and content.declaration and not content.env:
+                check_declaration(content.declaration, wanted.settings, wanted.spaces)
+        # Without an environment that fits, use the one that the file names.
         if not wanted or (isinstance(content, ActionLog) and misfit(content, wanted.settings)):
             needs_spaces = isinstance(content, ActionLog) or target.suffix.lower() != ".npz"
             wanted = own_settings(content.env, trusted) if content.env and needs_spaces else None

@@ -30,10 +30,10 @@ from mentee.learner.algorithms import find_algorithm
 from mentee.replay.store.chunks import Chunk, pack
 from mentee.replay.store.spool import ChunkFile
 
-# A cache holds at least this many chunks, so that it is a fair sample of a set that rotates through it.
-_CHUNKS_PER_CACHE = 32
+# The expert's replay buffer holds at least this many chunks, to be a fair sample of a set that rotates through it.
+_CHUNKS_PER_BUFFER = 32
 _LARGEST_CHUNK_BYTES = 16 * 2**20
-_MOST_GAMES_PER_JOB = 16
+_MOST_EPISODES_PER_JOB = 16
 
 
 class _ChunkStats(NamedTuple):
@@ -69,24 +69,28 @@ class DemoDataset:
 
     @property
     def teacher(self) -> TeacherScore:
-        """How the demonstrations themselves do. Their score is unknown if any of them lacks rewards."""
-        score = sum(stats.reward for stats in self._stats) / (self.episodes or math.nan)
-        return TeacherScore(None if math.isnan(score) else score, mean_of_known(stats.success for stats in self._stats))
+        """The demonstrations' own mean score and success rate. The score is unknown if any lacks rewards."""
+        total_reward = sum(stats.reward for stats in self._stats)
+        is_known = self.episodes > 0 and not math.isnan(total_reward)
+        score = total_reward / self.episodes if is_known else None
+        return TeacherScore(score, mean_of_known(stats.success for stats in self._stats))
 
     def for_additions(self) -> "DemoDataset":
-        """An empty dataset, for what is added to a run that began with this one."""
+        """Return an empty dataset, for what is added to a run that began with this one."""
         unrewarded = self.teacher.score is None
         return DemoDataset(self.config, self.spaces, imitates_unrewarded=unrewarded, set_sizes=self.set_sizes)
 
     def add_source(self, source: Source) -> None:
-        name, path = source.name, Path(source.name)
+        """Add one entry of `expert.demos`: a searched log, a generator, a shared set, or a file or folder."""
+        name = source.name
+        path = Path(name)
         self.sources.append(name)
         if source.log:
             with naming_the_file(name):
                 self._keep(self._play_log(source.log))
         elif name in GENERATORS:
             for _, played in generate(name, self.config, self.cells):
-                self._keep(self._pack(self._cut(played), f"expert.demos: a game of {name}"))
+                self._keep(self._pack(self._cut(played), f"expert.demos: an episode of {name}"))
                 if played.trajectory:
                     self.trajectories.append(played.trajectory)
         elif name.startswith(SET_PREFIX):
@@ -106,9 +110,13 @@ class DemoDataset:
         """Add all of a file's episodes or, if one does not fit, none. An error calls the file by `name`, if given."""
         with naming_the_file(name or file):
             content = read(file, self.config.env)
-            self._keep(self._pack(self.pieces(content)) if isinstance(content, Recording) else self._play_log(content))
+            if isinstance(content, Recording):
+                self._keep(self._pack(self.pieces(content)))
+            else:
+                self._keep(self._play_log(content))
 
     def add_new_files_of(self, source: str) -> None:
+        """Add the files of the shared set `source` that have not been read yet."""
         from mentee.replay.store.credentials import sign_in
         from mentee.replay.store.sets import SharedSet
 
@@ -121,19 +129,24 @@ class DemoDataset:
                 self.add_file(Path(file.name), f"{source}, file {index + 1}")
 
     def pieces(self, recording: Recording) -> Iterator[Piece]:
+        """Check a recording against the run's environment, and cut it into rollouts of a chunk's size."""
         if recording.declaration and not recording.env:
             check_declaration(recording.declaration, self.config.env, self.spaces)
-        # An image in a file may be as large as the environment's own, or an Atari screen.
-        shapes = [(image.native_shape or (*ATARI_SCREEN, 3), 4 if image.white else 1) for image in self.spaces.images]
-        most = self._most_steps(sum(math.prod(shape) * size for shape, size in shapes))
-        return recording.pieces(self.config.env, self.spaces, self.config.algo, most)
+        image_bytes = 0
+        for image in self.spaces.images:
+            # An image in a file may be as large as the environment's own, or an Atari screen.
+            largest_shape = image.native_shape or (*ATARI_SCREEN, 3)
+            bytes_per_number = 4 if image.white else 1
+            image_bytes += math.prod(largest_shape) * bytes_per_number
+        return recording.pieces(self.config.env, self.spaces, self.config.algo, self._steps_per_chunk(image_bytes))
 
-    def _most_steps(self, image_bytes: int) -> int:
-        """In a chunk, where each step has images of this size."""
+    def _steps_per_chunk(self, image_bytes: int) -> int:
+        """Return the most steps that a chunk may have, where each step has images of this size."""
         step_bytes = image_bytes + 4 * self.spaces.vector_width
-        return max(1, min(self.config.expert.cache // _CHUNKS_PER_CACHE, _LARGEST_CHUNK_BYTES // step_bytes))
+        return max(1, min(self.config.expert.cache // _CHUNKS_PER_BUFFER, _LARGEST_CHUNK_BYTES // step_bytes))
 
     def _keep(self, packed: Iterable[_Packed]) -> None:
+        """Store all these chunks or, if making one raises, none."""
         new_stats = []
 
         def chunks() -> Iterator[Chunk]:
@@ -145,11 +158,12 @@ class DemoDataset:
         self._stats += new_stats
 
     def _play_log(self, log: ActionLog) -> Iterator[_Packed]:
+        """Play an action log's episodes in a pool of processes, and yield their chunks."""
         if problem := misfit(log, self.config.env):
             raise MenteeError(problem)
         pool = process_pool_for(self.config.env.id)
         numbered = list(enumerate(log.games, 1))
-        size = min(_MOST_GAMES_PER_JOB, math.ceil(len(numbered) / pool.width))
+        size = min(_MOST_EPISODES_PER_JOB, math.ceil(len(numbered) / pool.width))
         jobs = [partial(self._play_episodes, numbered[start : start + size]) for start in range(0, len(numbered), size)]
         for packed, trajectories in pool.run(jobs):
             yield from packed
@@ -157,7 +171,7 @@ class DemoDataset:
         self.search_steps += log.search_steps
 
     def _play_episodes(self, numbered: list[tuple[int, LoggedEpisode]]) -> tuple[list[_Packed], list[DemoTrajectory]]:
-        """One job, which may run in another process."""
+        """Play and pack some of a log's episodes. This may run in another process."""
         packed: list[_Packed] = []
         trajectories = []
         for played in play_back(numbered, self.config.env, self.cells):
@@ -167,39 +181,47 @@ class DemoDataset:
         return packed, trajectories
 
     def _cut(self, played: PlayedEpisode) -> Iterator[Piece]:
-        game, most = played.rollout, self._most_steps(sum(math.prod(image.shape) for image in self.spaces.images))
-        game = replace(game, returns=learnt_returns(game.rewards, game.ended, self.config.algo))
-        *earlier, last = game.cut([*range(most, game.steps, most), game.steps])
+        """Add returns to a played episode, and cut it into rollouts of a chunk's size."""
+        max_steps = self._steps_per_chunk(sum(math.prod(image.shape) for image in self.spaces.images))
+        rollout = played.rollout
+        rollout = replace(rollout, returns=learnt_returns(rollout.rewards, rollout.ended, self.config.algo))
+        *earlier, last = rollout.cut([*range(max_steps, rollout.steps, max_steps), rollout.steps])
         yield from (Piece(piece, 0) for piece in earlier)
         yield Piece(last, 1, played.success)
 
-    def _pack(self, pieces: Iterable[Piece], subject: str = "a game") -> Iterator[_Packed]:
+    def _pack(self, pieces: Iterable[Piece], subject: str = "an episode") -> Iterator[_Packed]:
+        """Check and compress each piece. An error calls the piece `subject`."""
         for rollout, episodes, success in pieces:
-            for objection in self._objections(rollout):
+            if objection := self._objection(rollout):
                 raise MenteeError(f"{subject} {objection}.")
-            self._allow_what_was_played(rollout)
+            self._unmask_played_actions(rollout)
             yield pack(rollout), _ChunkStats(episodes, float(rollout.rewards.sum(dtype=np.float64)), success)
 
-    def _allow_what_was_played(self, game: Rollout) -> None:
-        """A person may press a masked button. Its probability of 0 would swamp every loss."""
-        if MASK in game.observations and not isinstance(actions := self.spaces.actions, ContinuousActions):
-            masks = game.observations[MASK][game.stack - 1 : -1, 0]
-            for chosen in (game.actions, game.labels):
+    def _unmask_played_actions(self, rollout: Rollout) -> None:
+        """Allow each played action in its mask.
+
+        A person may press a masked button, whose probability of 0 would swamp every loss.
+        """
+        actions = self.spaces.actions
+        if MASK in rollout.observations and not isinstance(actions, ContinuousActions):
+            masks = rollout.observations[MASK][rollout.stack - 1 : -1, 0]
+            for chosen in (rollout.actions, rollout.labels):
                 if chosen is not None:
                     np.put_along_axis(masks, actions.columns(chosen[:, 0]), True, axis=1)
 
-    def _objections(self, game: Rollout) -> Iterator[str]:
+    def _objection(self, rollout: Rollout) -> str | None:
+        """Return why the run's settings cannot learn from this rollout, or None if they can."""
         expert = self.config.expert
-        if np.isnan(game.rewards).any():
+        if np.isnan(rollout.rewards).any():
             if expert.advantage != "simple":
-                yield "has no rewards; set expert.advantage=simple"
-            replayed = find_algorithm(self.config.algo.name).off_policy and any(
-                self.config.values_of("expert", "share")
-            )
+                return "has no rewards; set expert.advantage=simple"
+            off_policy = find_algorithm(self.config.algo.name).off_policy
+            replayed = off_policy and any(self.config.values_of("expert", "share"))
             if replayed and not (expert.release and self.imitates_unrewarded):
-                yield "has no rewards, so it cannot be replayed; set expert.share=0 and expert.weight=1 to imitate it"
-        elif expert.advantage == "reward" and game.returns is not None and game.returns.min() < 0:
-            yield "has negative returns, with which expert.advantage=reward pushes away from the expert; use simple"
+                return "has no rewards, so it cannot be replayed; set expert.share=0 and expert.weight=1 to imitate it"
+        elif expert.advantage == "reward" and rollout.returns is not None and rollout.returns.min() < 0:
+            return "has negative returns, with which expert.advantage=reward pushes away from the expert; use simple"
+        return None
 
 
 def load_dataset(
@@ -209,7 +231,7 @@ def load_dataset(
     to_train: bool = True,
     scratch: Path | None = None,
 ) -> DemoDataset:
-    """Read and check every source, by default those of `expert.demos`. The chunks lie on disk, in `scratch` if given."""
+    """Read and check every source, by default those of `expert.demos`. Chunks lie on disk, in `scratch` if given."""
     has_curriculum = to_train and bool(config.expert.starts or config.expert.progress)
     dataset = DemoDataset(config, spaces, CellMapper(config.map) if has_curriculum else None, ChunkFile(scratch))
     for source in sources or map(Source, config.expert.demos):

@@ -1,4 +1,4 @@
-"""`demos info`: the episodes in a file, and whether it fits an environment."""
+"""`demos info`: lists the episodes in a file, and says whether it fits an environment."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,17 +20,20 @@ _STEPS_PER_READ = 500
 
 
 def inspect(path: Path, recipe: str | None) -> dict[str, Any]:
-    """Each game's steps and score and, given a recipe or an id, why the file does not fit it, if it does not."""
+    """Return each episode's steps and score and, given a recipe or an id, any reasons why the files do not fit it."""
     wanted = resolve_recipe(recipe) if recipe else None
-    trusted, spaces = (wanted.config.env, wanted.policy_spec.spaces) if wanted else (None, None)
+    trusted = wanted.config.env if wanted else None
+    spaces = wanted.policy_spec.spaces if wanted else None
     steps: list[int] = []
     scores: list[float | None] = []
     misfits = []
     for file in find_files(users_path(path)):
         with naming_the_file(file):
             content = read(file, trusted)
-            parts = replay_scores(content, trusted) if isinstance(content, ActionLog) else _sums(content, spaces)
-            for length, score in parts:
+            episodes = (
+                replay_scores(content, trusted) if isinstance(content, ActionLog) else _read_scores(content, spaces)
+            )
+            for length, score in episodes:
                 steps.append(length)
                 scores.append(score)
         if wanted and (problem := _misfit(file, content, wanted)):
@@ -38,23 +41,25 @@ def inspect(path: Path, recipe: str | None) -> dict[str, Any]:
     return {"episodes": len(steps), "steps": steps, "scores": scores, "misfits": misfits}
 
 
-def _sums(recording: Recording, spaces: Spaces | None) -> Iterator[tuple[int, float | None]]:
-    """The length and score of each episode. All its arrays are read, so that any damage shows."""
-    for steps in recording.structures(spaces):
-        for span in steps.spans(_STEPS_PER_READ):
-            steps.actions(span)
-            steps.observations(span)
-        lengths, scores = steps.lengths_and_scores()
-        yield from zip(lengths.tolist(), [None] * len(lengths) if scores is None else scores.tolist(), strict=True)
+def _read_scores(recording: Recording, spaces: Spaces | None) -> Iterator[tuple[int, float | None]]:
+    """Yield the length and score of each episode. All its arrays are read, so that any damage shows."""
+    for table in recording.episode_tables(spaces):
+        for span in table.spans(_STEPS_PER_READ):
+            table.actions(span)
+            table.observations(span)
+        lengths, scores = table.lengths_and_scores()
+        known_scores = [None] * len(lengths) if scores is None else scores.tolist()
+        yield from zip(lengths.tolist(), known_scores, strict=True)
 
 
 def _misfit(file: Path, content: ActionLog | Recording, wanted: "Resolved") -> str | None:
+    """Return why a run with these settings could not use the file, or None if it could."""
     from mentee.demos.dataset import DemoDataset
 
     if isinstance(content, ActionLog):
         return misfit(content, wanted.config.env)
     try:
-        again = read(file, None)
+        again = read(file, None)  # a recording's tables can be read only once
         assert isinstance(again, Recording)
         for _ in DemoDataset(wanted.config, wanted.policy_spec.spaces).pieces(again):
             pass

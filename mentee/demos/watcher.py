@@ -1,4 +1,4 @@
-"""What `demos add` gives a run, or its shared sets, while it trains."""
+"""Picks up the demonstrations that `demos add` gives to a run, or to its shared sets, while it trains."""
 
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -55,7 +55,8 @@ class DemoWatcher:
         files = [file for file in self._folder.added_files() if file.name not in self._seen]
         self._seen.update(file.name for file in files)
         readings = [partial(new.add_file, file) for file in files]
-        for reading in [*readings, *(partial(new.add_new_files_of, name) for name in new.set_sizes)]:
+        readings += [partial(new.add_new_files_of, name) for name in new.set_sizes]
+        for reading in readings:
             try:
                 # The run itself notices and reports a Redis that is away.
                 with suppress(StoreLost):

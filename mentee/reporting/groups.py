@@ -18,12 +18,16 @@ _MOST_RUNS = 1000
 
 
 class RunMetrics(NamedTuple):
+    """One run's settings, without its seed, and its metrics over time."""
+
     name: str
     settings: dict[str, str]
     columns: dict[str, np.ndarray]  # by metric, NaN where a row has no value
 
 
 class Group(NamedTuple):
+    """Runs that differ only in their seeds."""
+
     label: str
     runs: list[RunMetrics]
 
@@ -33,7 +37,7 @@ class Group(NamedTuple):
 
 
 def read_runs(locations: Iterable[str | os.PathLike[str]]) -> list[RunMetrics]:
-    """Each is a run, or a folder of runs such as a sweep's."""
+    """Read the runs at these locations. Each is a run, or a folder of runs such as a sweep's."""
     found = {str(run): run for location in locations for run in RunFolder.all_at(location)}
     if not 0 < len(found) <= _MOST_RUNS:
         raise MenteeError(f"A report takes from 1 to {_MOST_RUNS:,} runs, not {len(found):,}.")
@@ -46,29 +50,32 @@ def read_runs(locations: Iterable[str | os.PathLike[str]]) -> list[RunMetrics]:
 
 
 def grouped(runs: list[RunMetrics]) -> list[Group]:
-    """Each is labelled by as few settings as tell it from the others."""
+    """Group runs with equal settings, and label each group by as few settings as tell it from the others."""
     alike = defaultdict(list)
     for run in runs:
         alike[frozenset(run.settings.items())].append(run)
     all_settings = [members[0].settings for members in alike.values()]
 
-    def told_apart(keys: list[str]) -> int:
+    def distinct_groups(keys: list[str]) -> int:
         return len({tuple(map(settings.get, keys)) for settings in all_settings})
 
-    telling: list[str] = []
-    for key in sorted(differing_keys(all_settings), key=lambda key: key != "algo.name"):
-        telling += [key] * (told_apart([*telling, key]) > told_apart(telling))
-    labels = [
-        ", ".join(f"{key}={settings[key]}" for key in telling or ["algo.name"] if key in settings)
-        for settings in all_settings
-    ]
+    label_keys: list[str] = []
+    algorithm_first = sorted(differing_keys(all_settings), key=lambda key: key != "algo.name")
+    for key in algorithm_first:
+        if distinct_groups([*label_keys, key]) > distinct_groups(label_keys):
+            label_keys.append(key)
+    if not label_keys:
+        label_keys = ["algo.name"]
+    labels = [", ".join(f"{key}={settings[key]}" for key in label_keys if key in settings) for settings in all_settings]
     return list(map(Group, labels, alike.values()))
 
 
 def _read_columns(folder: RunFolder) -> dict[str, np.ndarray]:
     lines = whole_lines(folder.metrics)
-    kept = lines[:: -1 - len(lines) // _MOST_ROWS][::-1]
-    if len(rows := list(filter(None, map(parse_row, kept)))) < len(kept):
+    stride = 1 + len(lines) // _MOST_ROWS
+    kept = lines[::-stride][::-1]  # counted from the end, to keep the last row
+    rows = [row for row in map(parse_row, kept) if row]
+    if len(rows) < len(kept):
         notify(f"{folder.metrics} has damaged rows, which the report leaves out.")
     try:
         keys = dict.fromkeys(["steps", "seconds", *(key for row in rows for key in row)])

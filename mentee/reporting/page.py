@@ -24,14 +24,24 @@ from mentee.run.display import figure
 from mentee.run.metrics import ACTOR_STAGES, LEARNER_STAGES
 
 _SCORES = ("score", "eval/score")
-_STANDING = ("success", "demos/score")
-_OTHERS = ("length", "expert_accuracy", "expert_pull", "practice_success", "entropy", "steps_per_second")
+_ALSO_IN_TABLE = ("success", "demos/score")
+_ALSO_PLOTTED = ("length", "expert_accuracy", "expert_pull", "practice_success", "entropy", "steps_per_second")
+# The ten dark colours first, and then their light twins.
 _PALETTE = [to_hex(matplotlib.colormaps["tab20"](index)) for index in (*range(0, 20, 2), *range(1, 20, 2))]
 
 
 def report(*runs: str | os.PathLike[str], output: str | os.PathLike[str] = "report.html") -> Path:
-    """Each of `runs` is a run, or a folder of runs such as a sweep's."""
-    if (path := users_path(output)).suffix.lower() not in (".html", ".htm"):
+    """Compare runs on one HTML page, with those that differ only in their seeds grouped.
+
+    Args:
+        *runs: Runs, or folders of runs such as a sweep's. A `Result` or a `Sweep` stands for its folder.
+        output: The page to write. Its name must end in `.html`.
+
+    Returns:
+        The path of the page.
+    """
+    path = users_path(output)
+    if path.suffix.lower() not in (".html", ".htm"):
         raise MenteeError(f"{path}: name a file that ends in .html.")
     by_env = defaultdict(list)
     for run in read_runs(runs):
@@ -44,36 +54,39 @@ def report(*runs: str | os.PathLike[str], output: str | os.PathLike[str] = "repo
 
 
 def _section(env: str | None, groups: list[Group]) -> dict[str, Any]:
+    """Gather what `page.html` shows for one environment."""
     colours = [_PALETTE[index % len(_PALETTE)] for index in range(len(groups))]
-    own = sorted({key for group in groups for run in group.runs for key in run.columns if key.startswith("info/")})
+    metrics = {key for group in groups for run in group.runs for key in run.columns}
+    from_env = sorted(metric for metric in metrics if metric.startswith("info/"))
     wanted = [(metric, axis) for metric in _SCORES for axis in ("steps", "seconds")]
-    wanted += [(metric, "steps") for metric in ("success", "eval/success", *own, *_OTHERS)]
+    wanted += [(metric, "steps") for metric in ("success", "eval/success", *from_env, *_ALSO_PLOTTED)]
     plots = [(metric, axis, _plot(groups, colours, metric, axis)) for metric, axis in wanted]
     return {
         "env": env,
         "groups": [
-            {"group": group, "colour": colour, "final": _finals(group.runs), "shares": _shares(group.runs)}
+            {"group": group, "colour": colour, "final": _finals(group.runs), "shares": _time_shares(group.runs)}
             for group, colour in zip(groups, colours, strict=True)
         ],
-        "plots": [plot for plot in plots if plot[2]],
+        "plots": [(metric, axis, drawing) for metric, axis, drawing in plots if drawing],
         "differences": differing_keys([group.settings for group in groups]),
     }
 
 
 def _finals(runs: list[RunMetrics]) -> dict[str, statistics.Estimate | None]:
-    return {metric: statistics.final(runs, metric) for metric in (*_SCORES, *_STANDING, "steps", "seconds")}
+    return {metric: statistics.final(runs, metric) for metric in (*_SCORES, *_ALSO_IN_TABLE, "steps", "seconds")}
 
 
-def _shares(runs: list[RunMetrics]) -> dict[str, float]:
+def _time_shares(runs: list[RunMetrics]) -> dict[str, float]:
+    """Return the mean share of the time that each stage of the actors and the learner took."""
     shares = {}
     for stage in ACTOR_STAGES + LEARNER_STAGES:
         means = [values.mean() for _, values in statistics.series(runs, f"time/{stage}", "steps")]
-        shares[stage] = float(np.mean(means or 0))
+        shares[stage] = float(np.mean(means)) if means else 0.0
     return shares
 
 
 def _plot(groups: list[Group], colours: list[str], metric: str, axis: str) -> Markup | None:
-    """No text of the user's goes into it, so it needs no escaping."""
+    """Draw the groups' curves as SVG, if they have any. It holds no text of the user's, so it needs no escaping."""
     curves = [
         (colour, statistics.curve(group.runs, metric, axis)) for group, colour in zip(groups, colours, strict=True)
     ]
@@ -93,8 +106,7 @@ def _plot(groups: list[Group], colours: list[str], metric: str, axis: str) -> Ma
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)
+    drawing = io.StringIO()
     with matplotlib.rc_context({"svg.fonttype": "none"}):
-        canvas.savefig(
-            drawing := io.StringIO(), format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
-        )
+        canvas.savefig(drawing, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     return Markup("<svg" + drawing.getvalue().partition("<svg")[2])

@@ -1,0 +1,1 @@
+"""Demonstrations that are stored as arrays: finding their episodes, and turning those into rollouts."""

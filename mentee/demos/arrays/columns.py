@@ -1,4 +1,4 @@
-"""An array in an .npz archive that is read a window at a time, so that its size does not matter."""
+"""Reads the arrays of an .npz archive a window at a time, so that their size does not matter."""
 
 import math
 import zipfile
@@ -16,33 +16,42 @@ _LARGEST_WINDOW_BYTES = 512 * 2**20
 
 
 class Column:
-    """Like an array, for rows that are asked for in rising order. Going back reads it again from its start."""
+    """An array in an .npz archive that is read only as its rows are asked for.
+
+    It is fast for rows in rising order. Going back reads it again from its start.
+    """
 
     def __init__(self, archive: zipfile.ZipFile, member: str) -> None:
         self._name = member.removesuffix(".npy")
         with reading_an_archive():
             self._file = archive.open(member)
-            is_first = np.lib.format.read_magic(self._file) == (1, 0)
-            read_header = np.lib.format.read_array_header_1_0 if is_first else np.lib.format.read_array_header_2_0
-            self.shape, self._is_fortran, self.dtype = read_header(self._file)
-            self._stored_shape, self._offset = self.shape, self._file.tell()
+            if np.lib.format.read_magic(self._file) == (1, 0):
+                header = np.lib.format.read_array_header_1_0(self._file)
+            else:
+                header = np.lib.format.read_array_header_2_0(self._file)
+            self.shape, self._is_fortran, self.dtype = header
+            self._stored_shape = self.shape
+            self._offset = self._file.tell()
             if self.dtype.hasobject:
                 raise MenteeError(f"its {self._name} are Python objects, which could run code; save arrays of numbers")
             if self._offset + math.prod(self.shape) * self.dtype.itemsize != archive.getinfo(member).file_size:
                 raise ValueError(f"{member} has the wrong size")
-        self._start, self._window = 0, np.empty(0)
+        self._window = np.empty(0)  # the rows that are in memory
+        self._window_start = 0
 
     def __len__(self) -> int:
         return self.shape[0]
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        found, order = np.empty((len(rows), *self.shape[1:]), self.dtype), np.argsort(rows, kind="stable")
-        rising, done = rows[order], 0
+        found = np.empty((len(rows), *self.shape[1:]), self.dtype)
+        order = np.argsort(rows, kind="stable")
+        sorted_rows = rows[order]
+        done = 0
         while done < len(rows):
-            if not self._start <= rising[done] < self._start + len(self._window):
-                self._move_window(int(rising[done]))
-            stop = int(np.searchsorted(rising, self._start + len(self._window)))
-            found[order[done:stop]] = self._window[rising[done:stop] - self._start]
+            if not self._window_start <= sorted_rows[done] < self._window_start + len(self._window):
+                self._move_window(int(sorted_rows[done]))
+            stop = int(np.searchsorted(sorted_rows, self._window_start + len(self._window)))
+            found[order[done:stop]] = self._window[sorted_rows[done:stop] - self._window_start]
             done = stop
         return found
 
@@ -52,21 +61,26 @@ class Column:
         return whole.reshape(self.shape)
 
     def reshape(self, shape: tuple[int, ...]) -> "Column":
-        """In place."""
-        self.shape, self._window = shape, np.empty(0)
+        """Change the shape in place, without reading anything."""
+        self.shape = shape
+        self._window = np.empty(0)
         return self
 
-    def _move_window(self, first: int) -> None:
-        row = math.prod(self.shape[1:])
-        count = max(1, _WINDOW_BYTES // max(1, row * self.dtype.itemsize))
-        if self._is_fortran or len(self) <= count:
-            self._start, self._window = 0, np.asarray(self)
+    def _move_window(self, first_row: int) -> None:
+        row_size = math.prod(self.shape[1:])
+        row_count = max(1, _WINDOW_BYTES // max(1, row_size * self.dtype.itemsize))
+        if self._is_fortran or len(self) <= row_count:
+            self._window = np.asarray(self)
+            self._window_start = 0
         else:
-            count = min(count, len(self) - first)
-            self._start, self._window = first, self._read(first * row, count * row).reshape(count, *self.shape[1:])
+            row_count = min(row_count, len(self) - first_row)
+            self._window = self._read(first_row * row_size, row_count * row_size).reshape(row_count, *self.shape[1:])
+            self._window_start = first_row
 
     def _read(self, first: int, count: int) -> np.ndarray:
-        if (size := count * self.dtype.itemsize) > _LARGEST_WINDOW_BYTES:
+        """Read `count` numbers as a flat array, beginning with number `first`."""
+        size = count * self.dtype.itemsize
+        if size > _LARGEST_WINDOW_BYTES:
             remedy = "; save it from np.ascontiguousarray" if self._is_fortran else ""
             raise MenteeError(f"its {self._name} need over {_LARGEST_WINDOW_BYTES // 2**20} MB at once{remedy}")
         with reading_an_archive():
@@ -76,6 +90,7 @@ class Column:
 
 @contextmanager
 def reading_an_archive() -> Iterator[None]:
+    """Turn whatever a damaged archive raises into a `MenteeError`."""
     try:
         yield
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, SyntaxError, TokenError) as error:

@@ -1,4 +1,4 @@
-"""Demonstrations that hold their observations, whichever kind of file they are in."""
+"""`Recording`: demonstrations that hold their observations, and their conversion to and from rollouts."""
 
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
@@ -14,13 +14,15 @@ from mentee.core.spaces import MASK, VECTOR, Arrays, Choice, Image, Numbers, Spa
 from mentee.demos.arrays.episodes import EpisodeTable
 from mentee.demos.arrays.tables import Table
 
-# T `actions`, `terminations`, `truncations` and, if known, `rewards`; and T + 1 `observations`, or as many of each
-# `observations/key`. All are on the environment's own scale.
+# One episode of T steps: T `actions`, `terminations`, `truncations` and, if known, `rewards`; and T + 1 `observations`,
+# or as many of each `observations/key`. All are on the environment's own scale.
 EpisodeArrays = Arrays
 
 ATARI_SCREEN = (210, 160)
-# On the policy's scale. An action is on another scale altogether if most of its values are this far out of bounds.
-_ROUNDING, _FAR = 1e-3, 0.5
+# Distances out of bounds, on the policy's scale. Up to the first, an action was only rounded. If most of its values
+# are beyond the second, it is on another scale altogether.
+_ROUNDING = 1e-3
+_FAR = 0.5
 
 
 class Declaration(NamedTuple):
@@ -32,7 +34,7 @@ class Declaration(NamedTuple):
 
 
 class Piece(NamedTuple):
-    """A stretch of demonstrations."""
+    """Consecutive steps of demonstrations, few enough to be stored as one chunk."""
 
     rollout: Rollout
     episodes: int  # that end in it
@@ -40,62 +42,88 @@ class Piece(NamedTuple):
 
 
 class Recording(NamedTuple):
-    env: EnvSettings | None  # known only where Mentee played the episodes
-    tables: Iterable[Table]  # read as they are asked for, and only once
-    has_initial_states: bool = False  # if so, it is played again like an action log wherever an environment is given
+    """The content of a file that stores observations and actions. It is what the reader of such a format returns.
+
+    The least that a reader needs is `Recording(None, [{"observations": ..., "actions": ..., "dones": ...}])`.
+
+    Attributes:
+        env: The environment's settings, which are known only if Mentee itself played the episodes.
+        tables: One `Table` for the whole file, or one for each episode. They may be read lazily, and are iterated
+            only once. `tables.py` lists the names that their arrays may have.
+        has_initial_states: Whether the file says how each episode begins. If so, it is played again like an action
+            log wherever an environment is given.
+        declaration: What the file says of its environment, which is checked against the run's.
+    """
+
+    env: EnvSettings | None
+    tables: Iterable[Table]
+    has_initial_states: bool = False
     declaration: Declaration | None = None
 
-    def structures(self, spaces: Spaces | None) -> Iterator[EpisodeTable]:
+    def episode_tables(self, spaces: Spaces | None) -> Iterator[EpisodeTable]:
+        """Yield each table, with its episodes found."""
         for table in self.tables:
-            if not (structure := EpisodeTable(table, spaces, exact=self.env is not None)).names:
+            episode_table = EpisodeTable(table, spaces, exact=self.env is not None)
+            if not episode_table.observation_names:
                 raise MenteeError("it has no array named observations")
-            yield structure
+            yield episode_table
 
     def episodes(self, spaces: Spaces | None) -> Iterator[EpisodeArrays]:
-        for steps in self.structures(spaces):
-            for span in steps.spans():
-                actions, terminated = steps.actions(span), steps.terminated[span]
+        """Yield the arrays of each episode, for writing in another format."""
+        for table in self.episode_tables(spaces):
+            for span in table.spans():
+                actions = table.actions(span)
                 if spaces and spaces.discrete:
                     actions = np.array(spaces.actions.to_env(spaces.actions.from_env(actions)))
-                outcomes = {"terminations": terminated, "truncations": steps.ended[span] & ~terminated}
-                rewards = {} if steps.rewards is None else {"rewards": steps.rewards[span].astype(np.float64)}
-                yield steps.observations(span)[0] | {"actions": actions} | rewards | outcomes
+                episode, _ = table.observations(span)
+                episode["actions"] = actions
+                if table.rewards is not None:
+                    episode["rewards"] = table.rewards[span].astype(np.float64)
+                episode["terminations"] = table.terminated[span]
+                episode["truncations"] = table.ended[span] & ~table.terminated[span]
+                yield episode
 
-    def pieces(self, settings: EnvSettings, spaces: Spaces, algo: AlgorithmSettings, most: int) -> Iterator[Piece]:
-        """Of up to `most` steps each."""
+    def pieces(self, settings: EnvSettings, spaces: Spaces, algo: AlgorithmSettings, max_steps: int) -> Iterator[Piece]:
+        """Yield the steps as rollouts to train on, of up to `max_steps` each."""
         if self.env and (problem := self.env.misfit(settings)):
             raise MenteeError(problem)
         bounds = _BoundsCheck(spaces.actions) if isinstance(spaces.actions, ContinuousActions) else None
-        for steps in self.structures(spaces):
+        for table in self.episode_tables(spaces):
             # Absent rewards are NaN, so that whatever needs them can tell.
-            rewards = np.full(len(steps), np.nan) if steps.rewards is None else steps.rewards
-            returns = learnt_returns(rewards, steps.ended, algo)
-            for span in steps.spans(most):
-                actions, terminated = steps.actions(span), steps.terminated[span, None]
+            rewards = np.full(len(table), np.nan) if table.rewards is None else table.rewards
+            returns = learnt_returns(rewards, table.ended, algo)
+            for span in table.spans(max_steps):
+                actions = table.actions(span)
+                terminated = table.terminated[span, None]
                 if bounds:
                     bounds.add(actions)
-                seen, finals = (_encoded(arrays, spaces) for arrays in steps.observations(span, spaces.stack))
+                observations, finals = table.observations(span, spaces.stack)
                 rollout = Rollout(
-                    observations={name: array[:, None] for name, array in seen.items()},
-                    final_observations=finals,
+                    observations={name: array[:, None] for name, array in _encode(observations, spaces).items()},
+                    final_observations=_encode(finals, spaces),
                     actions=spaces.actions.from_env(actions)[:, None],
                     log_probs=np.zeros(terminated.shape, np.float32),
                     rewards=rewards[span, None].astype(np.float32),
                     terminated=terminated,
-                    truncated=steps.ended[span, None] & ~terminated,
+                    truncated=table.ended[span, None] & ~terminated,
                     slots=np.zeros(1, np.int64),
-                    elapsed=np.array([steps.elapsed(span.start)]),
+                    elapsed=np.array([table.elapsed(span.start)]),
                     versions=np.zeros(1, np.int64),
                     returns=returns[span, None],
                 )
-                yield Piece(rollout, int(steps.scored[span].sum()))
+                yield Piece(rollout, int(table.scored[span].sum()))
         if bounds:
             bounds.conclude()
 
 
 class _BoundsCheck:
+    """Counts a file's actions that are out of bounds, to report their clipping or to refuse the file."""
+
     def __init__(self, space: ContinuousActions) -> None:
-        self._space, self._steps, self._clipped, self._far = space, 0, 0, np.zeros(space.width)
+        self._space = space
+        self._steps = 0
+        self._clipped = 0
+        self._far = np.zeros(space.width)  # for each component of the action
 
     def add(self, actions: np.ndarray) -> None:
         excess = self._space.excess(actions)
@@ -112,46 +140,54 @@ class _BoundsCheck:
             notify(f"Clipped {self._clipped:,} of a file's {self._steps:,} actions to the bounds, {self._space}.")
 
 
-def episodes_of(game: Rollout, actions: np.ndarray, spaces: Spaces) -> Iterator[EpisodeArrays]:
-    """Several, if a lost life is an ending. `actions` are the environment's own, which no scaling has rounded."""
-    frames = {name: array[spaces.stack - 1 :, 0] for name, array in game.observations.items()}
-    seen = {array_name(image): frames[image.name] for image in spaces.images}
+def episodes_of(rollout: Rollout, actions: np.ndarray, spaces: Spaces) -> Iterator[EpisodeArrays]:
+    """Turn the rollout of one played episode into arrays. It gives several episodes if a lost life ends one.
+
+    `actions` are the environment's own, which no scaling has rounded.
+    """
+    frames = {name: array[spaces.stack - 1 :, 0] for name, array in rollout.observations.items()}
+    observations = {array_name(image): frames[image.name] for image in spaces.images}
     edges = np.cumsum([0, *(part.width for part in spaces.vector_parts)])
     for part, (left, right) in zip(spaces.vector_parts, pairwise(edges), strict=True):
         columns = frames[VECTOR][:, left:right]
         numbers = columns.argmax(1) + part.start if isinstance(part, Choice) else columns.reshape(-1, *part.shape)
-        seen[array_name(part)] = numbers
-    outcomes = {"rewards": game.rewards, "terminations": game.terminated, "truncations": game.truncated}
-    for start, stop in pairwise([0, *np.flatnonzero(game.ended) + 1]):
-        episode = {name: array[start : stop + 1] for name, array in seen.items()}
-        yield (
-            episode
-            | {"actions": actions[start:stop]}
-            | {name: array[start:stop, 0] for name, array in outcomes.items()}
-        )
+        observations[array_name(part)] = numbers
+    stops = np.flatnonzero(rollout.ended) + 1
+    for start, stop in pairwise([0, *stops]):
+        episode = {name: array[start : stop + 1] for name, array in observations.items()}
+        episode["actions"] = actions[start:stop]
+        episode["rewards"] = rollout.rewards[start:stop, 0]
+        episode["terminations"] = rollout.terminated[start:stop, 0]
+        episode["truncations"] = rollout.truncated[start:stop, 0]
+        yield episode
 
 
 def array_name(part: Numbers | Choice | Image) -> str:
+    """Return the name in a table of one part of the observation."""
     return label(part, "observations")
 
 
-def _encoded(arrays: Arrays, spaces: Spaces) -> Arrays:
-    frames = {image.name: _images(_part(arrays, image), image, spaces.stack) for image in spaces.images}
+def _encode(arrays: Arrays, spaces: Spaces) -> Arrays:
+    """Turn the environment's observations into a rollout's frames."""
+    frames = {image.name: _encode_images(_array_of(arrays, image), image, spaces.stack) for image in spaces.images}
     if spaces.vector_parts:
-        frames[VECTOR] = np.hstack([_numbers(_part(arrays, part), part) for part in spaces.vector_parts])
-    if spaces.masked and (masks := arrays.get(f"observations/{MASK}")) is not None:
+        frames[VECTOR] = np.hstack([_encode_numbers(_array_of(arrays, part), part) for part in spaces.vector_parts])
+    masks = arrays.get(f"observations/{MASK}")
+    if spaces.masked and masks is not None:
         frames[MASK] = np.array(list(map(spaces.encode_mask, masks)), bool).reshape(-1, spaces.actions.width)
     return frames
 
 
-def _part(arrays: Arrays, part: Numbers | Choice | Image) -> np.ndarray:
+def _array_of(arrays: Arrays, part: Numbers | Choice | Image) -> np.ndarray:
     if (name := array_name(part)) not in arrays:
         raise MenteeError(f"it has no array named {name}")
     return arrays[name]
 
 
-def _images(array: np.ndarray, image: Image, stack: int) -> np.ndarray:
-    (height, width, channels), shape = image.shape, array.shape[1:]
+def _encode_images(array: np.ndarray, image: Image, stack: int) -> np.ndarray:
+    """Turn images into single frames. They may be the environment's own, frames already, or stacks of frames."""
+    height, width, channels = image.shape
+    shape = array.shape[1:]
     if not len(array):
         return np.empty((0, *image.shape), np.uint8)
     if image.white and array.dtype.kind == "f" and _as_shape(array, image.native_shape) is not None:
@@ -160,9 +196,11 @@ def _images(array: np.ndarray, image: Image, stack: int) -> np.ndarray:
     elif array.dtype != np.uint8 and (array.min() < 0 or array.max() > 255 or (array % 1).any()):
         raise MenteeError("its images are not whole numbers from 0 to 255")
     else:
-        array, image = array.astype(np.uint8, copy=False), image.model_copy(update={"white": None})
+        array = array.astype(np.uint8, copy=False)
+        image = image.model_copy(update={"white": None})
     # Only Mentee's own emulators have no native shape.
-    for native in [image.native_shape] if image.native_shape else [ATARI_SCREEN, (*ATARI_SCREEN, 3)]:
+    native_shapes = [image.native_shape] if image.native_shape else [ATARI_SCREEN, (*ATARI_SCREEN, 3)]
+    for native in native_shapes:
         if (screens := _as_shape(array, native)) is not None:
             return np.stack(list(map(image.encode, screens)))
     if channels == 1 and shape == (stack, height, width):
@@ -174,10 +212,13 @@ def _images(array: np.ndarray, image: Image, stack: int) -> np.ndarray:
     return frames
 
 
-def _numbers(array: np.ndarray, part: Numbers | Choice) -> np.ndarray:
+def _encode_numbers(array: np.ndarray, part: Numbers | Choice) -> np.ndarray:
+    """Turn one part of the observations into columns of the vector. A discrete part may be one-hot already."""
     shape = part.shape if isinstance(part, Numbers) else ()
-    if (numbers := _as_shape(array, shape)) is None and isinstance(part, Choice) and array.shape[1:] == part.shape:
-        numbers = np.where((array != 0).sum(1) == 1, array.argmax(1) + part.start, np.nan)
+    numbers = _as_shape(array, shape)
+    if numbers is None and isinstance(part, Choice) and array.shape[1:] == part.shape:
+        is_one_hot = (array != 0).sum(1) == 1
+        numbers = np.where(is_one_hot, array.argmax(1) + part.start, np.nan)
     if numbers is None:
         raise MenteeError(f"its observations have shape {array.shape[1:]}, but the environment's have {shape}")
     if isinstance(part, Numbers):
@@ -189,9 +230,12 @@ def _numbers(array: np.ndarray, part: Numbers | Choice) -> np.ndarray:
 
 
 def _as_shape(array: np.ndarray, shape: tuple[int, ...] | None) -> np.ndarray | None:
-    """With rows of this shape, if they differ from it only by axes of size 1, or by where the channels are."""
+    """Give the rows this shape, or return None if they differ by more than axes of size 1 and the channels' place."""
     if shape is None:
         return None
     rows = array.reshape(len(array), *sides(array.shape[1:]))
     layouts = [rows, np.moveaxis(rows, 1, -1), np.moveaxis(rows, -1, 1)] if rows.ndim == 4 else [rows]
-    return next((rows.reshape(len(array), *shape) for rows in layouts if rows.shape[1:] == sides(shape)), None)
+    for layout in layouts:
+        if layout.shape[1:] == sides(shape):
+            return layout.reshape(len(array), *shape)
+    return None

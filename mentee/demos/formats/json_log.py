@@ -1,4 +1,4 @@
-"""Demonstrations in JSON: Mentee's own action logs, and Atari button recordings."""
+"""Reads demonstrations in JSON: Mentee's own action logs, and Atari button recordings."""
 
 import json
 from pathlib import Path
@@ -14,7 +14,7 @@ _LONGEST_RECORDING_FRAMES = 10_000_000
 
 
 def read_json(path: Path, env: EnvSettings | None) -> ActionLog:
-    """Read either kind. Both name their own environment, so `env` is not needed."""
+    """Read an action log or a button recording. Both name their own environment, so `env` is not needed."""
     try:
         content = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
@@ -23,13 +23,14 @@ def read_json(path: Path, env: EnvSettings | None) -> ActionLog:
         raise MenteeError("it is not an action log, which is a JSON object with env and games")
     if "rom" in content:
         return _ButtonRecording.model_validate(content).as_action_log()
-    if isinstance(version := content.get("version"), int) and version > FORMAT_VERSION:
+    version = content.get("version")
+    if isinstance(version, int) and version > FORMAT_VERSION:
         raise MenteeError(f"it has version {version}, from a newer Mentee")
     return ActionLog.model_validate(content)
 
 
 class _ButtonRecording(Section):
-    """One Atari game from a reset, as [ALE action name, frames held]."""
+    """One Atari episode from a reset, as pairs of [ALE action name, frames held]."""
 
     rom: str
     frames: Annotated[int, Field(le=_LONGEST_RECORDING_FRAMES)]

@@ -18,26 +18,28 @@ from mentee.demos.logs.playback import play_back, played_actions
 
 
 def write(content: ActionLog | Recording, target: Path, environment: EnvDescription | None) -> None:
-    """In the format that the target's name asks for."""
-    if isinstance(content, ActionLog):
-        if is_log(target):
-            return write_atomically(target, content.model_dump_json().encode())
-        if any(game.corrections for game in content.games):
-            raise MenteeError("it has corrections, which only an action log can hold")
+    """Write an action log (.json), an .npz file or a Minari dataset. The last two need a log to be played first."""
+    if isinstance(content, Recording):
+        spaces = environment.spaces if environment else None
+        _write_episodes(content.episodes(spaces), content.env, target, spaces)
+    elif is_log(target):
+        write_atomically(target, content.model_dump_json().encode())
+    elif any(episode.corrections for episode in content.games):
+        raise MenteeError("it has corrections, which only an action log can hold")
+    else:
         assert environment
-        return _write_episodes(_drawn(content, environment), environment.settings, target, environment.spaces)
-    spaces = environment.spaces if environment else None
-    return _write_episodes(content.episodes(spaces), content.env, target, spaces)
+        _write_episodes(_play_to_arrays(content, environment), environment.settings, target, environment.spaces)
 
 
 def _write_episodes(
     episodes: Iterable[EpisodeArrays], env: EnvSettings | None, target: Path, spaces: Spaces | None
 ) -> None:
     if target.suffix.lower() == ".npz":
-        return write_atomically(target, npz_bytes(episodes, env))
-    if not spaces:
+        write_atomically(target, npz_bytes(episodes, env))
+    elif spaces:
+        write_dataset(target, episodes, env, spaces)
+    else:
         raise MenteeError("it does not say which environment it is from, and Minari needs its actions; give --env")
-    return write_dataset(target, episodes, env, spaces)
 
 
 def is_log(target: Path) -> bool:
@@ -45,14 +47,16 @@ def is_log(target: Path) -> bool:
 
 
 def refuse_to_replace(target: Path) -> None:
+    """Raise unless `target` is a new path, in a format that can be written."""
     if not is_log(target) and target.suffix.lower() != ".npz":
         check_dataset_name(target)
     if target.exists():
         raise MenteeError(f"{target} exists already. Choose another name, or remove it.")
 
 
-def _drawn(log: ActionLog, environment: EnvDescription) -> Iterator[EpisodeArrays]:
-    games, spaces = list(enumerate(log.games, 1)), environment.spaces
-    for game, (rollout, *_) in zip(log.games, play_back(games, environment.settings), strict=True):
-        actions = np.array(played_actions(spaces.actions, game))
-        yield from episodes_of(rollout, actions[game.first_taught :], spaces)
+def _play_to_arrays(log: ActionLog, environment: EnvDescription) -> Iterator[EpisodeArrays]:
+    spaces = environment.spaces
+    playback = play_back(enumerate(log.games, 1), environment.settings)
+    for logged, played in zip(log.games, playback, strict=True):
+        actions = np.array(played_actions(spaces.actions, logged))
+        yield from episodes_of(played.rollout, actions[logged.first_taught :], spaces)
