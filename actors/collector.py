@@ -5,7 +5,7 @@ from time import perf_counter
 import numpy as np
 import torch
 
-from mentee.actors.frame_stacks import advance_stacks, show_frame
+from mentee.actors.frame_stacks import advance_stacks, write_frame
 from mentee.actors.inference.base import Inference, InferenceClient, PolicyOutput
 from mentee.actors.vector.base import VectorEnv
 from mentee.core.exploration import Exploration
@@ -48,7 +48,7 @@ class Collector:
             rows = slice(start, start + len(next(iter(client.states.values()))))
             for row, slot in enumerate(self.envs.slots[rows]):
                 frames = kept_stacks.get(slot) or _row(self.envs.observations, start + row)
-                show_frame(client.states, row, frames, first=True)
+                write_frame(client.states, row, frames, first=True)
             self._groups.append((client, rows))
             start = rows.stop
 
@@ -72,7 +72,7 @@ class Collector:
                 if t + 1 < self._length:
                     builder.client.submit(builder.noise[t + 1])
         result = self.envs.take_stats()
-        result.rollouts = [Rollout.side_by_side([builder.finish(weights.version) for builder in builders])]
+        result.rollouts = [Rollout.concatenate([builder.finish(weights.version) for builder in builders])]
         result.seconds = {"emulation": emulating, "inference": perf_counter() - started - emulating}
         return result
 
@@ -122,11 +122,11 @@ class _RolloutBuilder:
 
         states = self.client.states
         advance_stacks(states, output.memory)
-        show_frame(states, slice(None), self._newest, first=False)
+        write_frame(states, slice(None), self._newest, first=False)
         for row, final in step.final_observations.items():
             memory = {} if output.memory is None else {MEMORY: output.memory[row].copy()}
             self._final_observations[row].append(final | memory)
-            show_frame(states, row, _row(self._newest, row), first=True)
+            write_frame(states, row, _row(self._newest, row), first=True)
         for name, stacks in states.items():
             self._observations[name][self._spaces.stack + t] = stacks[:, -1]
 

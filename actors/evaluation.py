@@ -13,7 +13,7 @@ import torch
 from mentee.actors.envs.base import Emulator
 from mentee.actors.envs.factory import make_emulator
 from mentee.actors.envs.watchdog import watchdog_for_this_thread
-from mentee.actors.frame_stacks import advance_stacks, show_frame
+from mentee.actors.frame_stacks import advance_stacks, write_frame
 from mentee.actors.inference.local import run_policy
 from mentee.actors.process_pool import Pool, process_pool_for
 from mentee.core.errors import MenteeError
@@ -148,7 +148,7 @@ class _ParallelEpisodes:
         episode = EvaluatedEpisode(seed)
         self._played[number] = episode
         self._running[row] = episode, np.random.default_rng([seed, number])
-        show_frame(self._states, row, self._timed(self._emulators[row].reset, seed), first=True)
+        write_frame(self._states, row, self._timed(self._emulators[row].reset, seed), first=True)
         self._generators_after_reset = global_generators_state()
         if self._observer:
             self._observer(self._emulators[row])
@@ -165,7 +165,7 @@ class _ParallelEpisodes:
             episode.actions.append(action)
         if self._observer:
             self._observer(emulator)
-        show_frame(self._states, row, step.observation, first=step.life_lost)
+        write_frame(self._states, row, step.observation, first=step.life_lost)
         ended = step.terminated or step.truncated
         episode.cut = not ended and episode.steps == self._evaluator.settings.max_steps
         return ended or episode.cut

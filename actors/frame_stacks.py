@@ -14,7 +14,7 @@ def advance_stacks(states: Arrays, memory: np.ndarray | None, rows: slice | list
         states[MEMORY][rows, -1] = memory
 
 
-def show_frame(states: Arrays, row: int | slice, observation: Arrays, *, first: bool) -> None:
+def write_frame(states: Arrays, row: int | slice, observation: Arrays, *, first: bool) -> None:
     """Write the newest frame into a row's stack. An episode's first frame fills the stack and clears the memory."""
     if first and MEMORY in states:
         states[MEMORY][row] = 0

@@ -16,7 +16,7 @@ from benchmarks.offline import offline_ray_variables
 from mentee.core import run_files
 from mentee.demos.logs.action_log import ActionLog, LoggedEpisode
 from mentee.reporting import statistics
-from mentee.reporting.groups import grouped, read_runs
+from mentee.reporting.groups import group_runs, read_runs
 
 ENV, STEPS, SEEDS = "MountainCar-v0", 80_000, [0, 1, 2, 3, 4]
 FIXED = {"stop.steps": STEPS, "expert.release": False}
@@ -55,7 +55,7 @@ def main() -> None:
         os.environ.update(offline_ray_variables(Path(home)))
         for name, grid in grids.items():
             sweep = mentee.sweep(ENV, FIXED, grid=grid | {"seed": SEEDS}, run_dir=name, quiet=True)
-            for group in grouped(read_runs([sweep])):
+            for group in group_runs(read_runs([sweep])):
                 middle, low, high = statistics.final(group.runs, "score")
                 print(f"{group.label.replace(f'{folder}/', '')}: {middle:.0f} ({low:.0f} to {high:.0f})", flush=True)
             print(f"Wrote {mentee.report(sweep, output=folder / f'{name}.html')}.")

@@ -92,7 +92,7 @@ class EnvRunner:
             self._collector.assign(first_episodes, BatchedInference(policy_spec, server))
         else:
             self._collector.assign(first_episodes, LocalInference(policy_spec))
-        self._reaper.look()
+        self._reaper.refresh()
         _log.info(f"Holding environments {self.slots()} of {self._spec.env.id}.")
 
     def sample(self, weights: Weights) -> SampleResult:

@@ -24,7 +24,7 @@ from mentee.core.system.devices import gpu_trouble, keep_freed_memory
 from mentee.core.system.periodic import Throttle
 from mentee.learner.algorithm import Context
 from mentee.learner.algorithms import find_algorithm
-from mentee.learner.learner import POLICY, Learner
+from mentee.learner.learner import POLICY_PREFIX, Learner
 from mentee.replay.buffer.buffer import ReplayBuffer
 from mentee.replay.buffer.buffers import Buffers
 from mentee.replay.buffer.readers import ExperienceReader, ExpertReader
@@ -45,7 +45,11 @@ class Snapshot(NamedTuple):
     @property
     def policy(self) -> PolicyCandidate:
         """The newest policy, taken from the learner's state."""
-        arrays = {name.removeprefix(POLICY): array for name, array in self.state.items() if name.startswith(POLICY)}
+        arrays = {
+            name.removeprefix(POLICY_PREFIX): array
+            for name, array in self.state.items()
+            if name.startswith(POLICY_PREFIX)
+        }
         return PolicyCandidate(arrays, self.progress.steps)
 
 

@@ -92,7 +92,7 @@ class Rollout:
         )
 
     @classmethod
-    def side_by_side(cls, rollouts: Sequence[Self]) -> Self:
+    def concatenate(cls, rollouts: Sequence[Self]) -> Self:
         """Concatenate rollouts of the same length along the environment axis."""
         if len(rollouts) == 1:
             return rollouts[0]

@@ -21,10 +21,10 @@ class Purpose(IntEnum):
 
 
 # Uses that share a purpose number their episodes from different offsets, so that none replays another's seeds.
-FIRST_INTERIM_GAME = 10**9  # evaluations during training
-FIRST_RECORDED_GAME = 10**9  # demonstrations that a person records
-FIRST_GAP_GAME = 2 * 10**9  # episodes played to find gaps in the demonstrations
-FIRST_GAME_OF_A_RUN = 2**52  # demonstrations that a trained run generates
+FIRST_INTERIM_EPISODE = 10**9  # evaluations during training
+FIRST_RECORDED_EPISODE = 10**9  # demonstrations that a person records
+FIRST_GAP_EPISODE = 2 * 10**9  # episodes played to find gaps in the demonstrations
+FIRST_GENERATED_EPISODE = 2**52  # demonstrations that a trained run generates
 
 
 def derive_seed(run_seed: int, purpose: Purpose, *indices: int) -> int:

@@ -331,7 +331,7 @@ class ExpertSettings(Section):
     weight: Adjustable[Weight] = 1
     """λ, the weight of the expert term (the imitation loss).
 
-    Without `release`, off-policy algorithms default to 0, and learn from demonstrations through `share`.
+    Without `release`, SAC and the PCL family default to 0, and learn from demonstrations through `share`.
     """
     advantage: Literal["reward", "critic", "simple"] = "simple"
     """How the expert term weights each expert action.

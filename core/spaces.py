@@ -59,7 +59,7 @@ class Numbers(Section):
     def misfit(self, value: np.ndarray) -> str | None:
         """Describe how the value fails to fit this part, or return None if it fits."""
         # A flattened value is unambiguous, and so is accepted. A transposed one is not.
-        if sides(value.shape) not in (sides(self.shape), (self.width,)):
+        if squeezed_shape(value.shape) not in (squeezed_shape(self.shape), (self.width,)):
             return f"has shape {value.shape}, where its space has {self.shape}"
         return None if (np.abs(value) <= np.finfo(np.float32).max).all() else "holds NaN or infinity"
 
@@ -129,7 +129,7 @@ class Image(Section):
 
         `allow_dark` accepts nearly black floats, since an environment whose scale has been checked may fade to black.
         """
-        if self.native_shape and sides(value.shape) != sides(self.native_shape):
+        if self.native_shape and squeezed_shape(value.shape) != squeezed_shape(self.native_shape):
             return f"has shape {value.shape}, where its space has {self.native_shape}"
         white = self.white or 255
         tolerance = _PIXEL_TOLERANCE * self.white if self.white else 0
@@ -292,7 +292,7 @@ class Spaces(Section):
         return flat != 0
 
 
-def sides(shape: tuple[int, ...]) -> tuple[int, ...]:
+def squeezed_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
     """Return the shape without its axes of size 1."""
     return tuple(side for side in shape if side != 1)
 

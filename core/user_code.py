@@ -50,7 +50,7 @@ def receive(sender: str, things: dict[str, Any]) -> None:
         received.update(things)
 
 
-def at_hand(name: str) -> Any:
+def already_loaded(name: str) -> Any:
     """Return the object that is registered under this name, or None if it must be imported."""
     return received.get(name, given.get(name))
 
@@ -76,7 +76,7 @@ def find(name: str, setting: str, base: type, functions: bool = False) -> Any:
     The name may come from someone else's run. So an imported object must be a subclass of `base` or, if `functions` is
     true, one of the user's own functions.
     """
-    if (thing := at_hand(name)) is not None:
+    if (thing := already_loaded(name)) is not None:
         return thing
     module_name, _, attribute = name.rpartition(":")
     if is_anonymous(name) or (module_name == "__main__" and not hasattr(sys.modules["__main__"], attribute)):

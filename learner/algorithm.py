@@ -304,8 +304,8 @@ class Algorithm(nn.Module, Generic[SettingsT]):
             self.expert_settings = self.expert_settings.model_copy(update={name: value})
 
     def scale_rates(self, factor: float) -> None:
-        """Set the learning rate of each `Optimiser` that is an attribute to `factor` times its initial rate."""
-        for module in self.children():
+        """Set the learning rate of each of its optimisers to `factor` times the initial rate."""
+        for module in self.modules():
             if isinstance(module, Optimiser):
                 module.scale_rate(factor)
 
@@ -322,9 +322,9 @@ class Algorithm(nn.Module, Generic[SettingsT]):
         settings = self.expert_settings
         if not self.context.expert or not settings.weight or self.pull < _MIN_PULL:
             return None
-        return self.augmented(self.demonstrated(settings.batch))
+        return self.augmented(self.sample_demonstrations(settings.batch))
 
-    def demonstrated(self, count: int) -> ExpertBatch:
+    def sample_demonstrations(self, count: int) -> ExpertBatch:
         """Sample `count` demonstration steps, with corrections if `expert.points` is set. The run must have demos."""
         expert = self.context.expert
         settings = self.expert_settings

@@ -9,11 +9,11 @@ from torch import nn
 from mentee.core.errors import MenteeError
 from mentee.core.messages import SampleResult, Weights
 from mentee.core.spaces import Arrays
-from mentee.core.system.devices import finish_work
+from mentee.core.system.devices import wait_for_device
 from mentee.learner.algorithm import Algorithm, Stats
 from mentee.learner.pretraining import Pretraining, policy_held
 
-POLICY = "policy."  # the prefix of the policy's arrays within the learner's state
+POLICY_PREFIX = "policy."  # the prefix of the policy's arrays within the learner's state
 
 
 class Learner:
@@ -81,7 +81,7 @@ class Learner:
         return Pretraining(self.algorithm)
 
     def _record(self, stats: Stats) -> None:
-        finish_work(self.algorithm.device)
+        wait_for_device(self.algorithm.device)
         self.measures["updates"] = self.algorithm.updates
         self.measures |= {name: float(value) for name, value in stats.items()}
 

@@ -53,7 +53,7 @@ def standardise(values: Tensor) -> Tensor:
     return (values - mean) / (deviation + 1e-8)
 
 
-def less_group_baseline(advantages: Tensor, groups: Tensor) -> Tensor:
+def subtract_group_baseline(advantages: Tensor, groups: Tensor) -> Tensor:
     """Subtract from each advantage a leave-one-out baseline: the mean of the others in its group.
 
     The baseline is scaled by how well it predicts the advantages, by least squares. It does not depend on the step's
@@ -166,7 +166,7 @@ def window_sums(terms: Tensor, gamma: float, window: int) -> Tensor:
     return torch.where(in_window, discounts, 0) @ terms
 
 
-def path_returns(sequences: SequenceBatch, rewards: Tensor, gamma: float) -> tuple[Tensor, Tensor]:
+def n_step_returns(sequences: SequenceBatch, rewards: Tensor, gamma: float) -> tuple[Tensor, Tensor]:
     """Compute each sequence's n-step return, and the discount on the value of its last state.
 
     The n-step target is `returns + discounts * value(sequences.states_at(-1))`.

@@ -73,7 +73,7 @@ class FreshBatch:
 
     @torch.no_grad()
     def __init__(self, rollouts: list[Rollout], algorithm: Algorithm[Any]) -> None:
-        rollout = Rollout.side_by_side(rollouts)
+        rollout = Rollout.concatenate(rollouts)
         self.rollout = rollout
         self.size = rollout.steps
         self._algorithm = algorithm
@@ -97,11 +97,11 @@ class FreshBatch:
             Each part of the observation by name, [steps, stack, ...].
         """
         if self._follows is None:
-            return self.lone_states(steps)
+            return self.independent_states(steps)
         length = len(self.rollout.rewards)
-        return self.lone_states(steps) | {FOLLOWS: self._follows[steps].view(length, -1)}
+        return self.independent_states(steps) | {FOLLOWS: self._follows[steps].view(length, -1)}
 
-    def lone_states(self, steps: Tensor | slice) -> Inputs:
+    def independent_states(self, steps: Tensor | slice) -> Inputs:
         """Return the normalised states at any indices, as independent steps rather than sequences.
 
         A recurrent policy reads each with the hidden state that the actor had there.
@@ -145,7 +145,7 @@ class FreshBatch:
         targets, advantages = self.outcomes().targets_and_advantages(values, torch.ones_like(values), trace)
         return values, targets, advantages
 
-    def alike_in_time(self) -> tuple[Tensor, ...]:
+    def time_groups(self) -> tuple[Tensor, ...]:
         """Group the steps by time, for `losses.less_group_baseline`.
 
         Returns:

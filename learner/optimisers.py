@@ -19,7 +19,7 @@ def trainable(parameters: Iterable[Tensor]) -> list[Tensor]:
 class Optimiser(nn.Module):
     """The base class of optimisers. Pass one to `minimise` to take a step.
 
-    Make it an attribute of the algorithm, so that it is saved and follows the learning rate's schedule. A subclass
+    Make it a submodule of the algorithm, so that it is saved and follows the learning rate's schedule. A subclass
     writes `step`, keeps its state in buffers, and changes them only in place.
 
     Args:

@@ -9,7 +9,7 @@ import torch
 
 from mentee.core.batches import ExpertBatch, SequenceBatch
 from mentee.learner.algorithm import Algorithm, Stats
-from mentee.learner.losses import path_returns
+from mentee.learner.losses import n_step_returns
 from mentee.learner.optimisers import Adam, minimise
 
 # The n of the critic's n-step targets. Monte Carlo returns would be wrong for truncated episodes.
@@ -37,7 +37,7 @@ class Pretraining:
         """Take one update, after `done` earlier ones. Every second one also trains the critic."""
         rate_factor = 1 - done / self._settings.cloning
         self._optimiser.scale_rate(rate_factor)
-        examples = self._algorithm.demonstrated(self._settings.batch)
+        examples = self._algorithm.sample_demonstrations(self._settings.batch)
         self._algorithm.update_batch_norms(examples.states)
         stats = self._graphed_step(self._algorithm.augmented(examples))
         if self._value_optimiser and done % 2 == 1:
@@ -60,7 +60,7 @@ class Pretraining:
         first_values = algorithm.values(algorithm.policy.normalise(sequences.states_at(0)))
         last_values = algorithm.values(algorithm.policy.normalise(sequences.states_at(-1)))
         rewards = algorithm.reward_normaliser(sequences.rewards)
-        returns, discounts = path_returns(sequences, rewards, algorithm.settings.gamma)
+        returns, discounts = n_step_returns(sequences, rewards, algorithm.settings.gamma)
         return (first_values - returns - discounts * last_values.detach()).square().mean()
 
 

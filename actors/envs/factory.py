@@ -6,7 +6,7 @@ To add an emulator, write its class as `base.py` describes, and then:
    the ids must be registered there. If importing a module registers them, list it in `_BUILT_IN` in `gym/providers.py`.
 2. Declare any settings of its own in `EnvSettings` (`core/settings.py`) with a default of None. List them in the
    class's `defaults`, and in `_ENGINE_SETTINGS` here, so that other emulators refuse them.
-3. If it preprocesses observations, make `as_in_training` in `screens.py` do the same for `agent.make_env()`.
+3. If it preprocesses observations, make `make_env_as_in_training` in `screens.py` do the same for `agent.make_env()`.
 
 Every class but `GymEmulator` counts as built in: it must work in a forked process, and its snapshots must be exact.
 """
@@ -95,7 +95,7 @@ def make_unlimited(settings: EnvSettings) -> Emulator:
     return make_emulator(settings.model_copy(update={"max_steps": None}))
 
 
-def visible(settings: EnvSettings) -> EnvSettings:
+def with_rendering(settings: EnvSettings) -> EnvSettings:
     """Return settings under which `Emulator.screen` gives an image, or the same ones if the environment cannot."""
     if is_built_in(settings.id):
         return settings

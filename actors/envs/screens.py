@@ -12,7 +12,7 @@ from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 from mentee.actors.envs.gym.contract import layers_of
 from mentee.actors.envs.gym.registry import find_spec, function_of, make_env
 from mentee.core.settings import EnvSettings
-from mentee.core.spaces import Image, sides
+from mentee.core.spaces import Image, squeezed_shape
 
 ATARI_KWARGS = ("mode", "difficulty", "full_action_space")
 _FRAME_SKIP = 4
@@ -60,7 +60,7 @@ def with_screen_defaults(settings: EnvSettings) -> EnvSettings:
     )
 
 
-def as_in_training(settings: EnvSettings, **kwargs: Any) -> gymnasium.Env[Any, Any]:
+def make_env_as_in_training(settings: EnvSettings, **kwargs: Any) -> gymnasium.Env[Any, Any]:
     """Make a Gymnasium environment with the same frame skip, screens and time limit as a run trained on."""
     frames = settings.frame_skip or 1
     engine = engine_of(find_spec(settings.id).entry_point)
@@ -82,7 +82,7 @@ def screen_misfit(shape: tuple[int, ...], image: Image) -> str | None:
 
     Gymnasium's usual screens would mislead a policy: they have other greys or another size, or miss what flickers.
     """
-    match sides(shape):
+    match squeezed_shape(shape):
         case (height, width) if (height, width) in (_DOOM_SCREEN, image.shape[:2]):
             return None
         case (height, width) if height >= _MIN_ATARI_HEIGHT and width == _ATARI_WIDTH:

@@ -24,7 +24,7 @@ from mentee.core.batches import Inputs
 from mentee.core.messages import Weights
 from mentee.core.nn.policy import Policy, PolicySpec
 from mentee.core.spaces import Arrays
-from mentee.core.system.devices import finish_work, upload
+from mentee.core.system.devices import upload, wait_for_device
 from mentee.core.system.files import socket_folder
 from mentee.core.system.graphs import EAGER_CALLS, graphed
 from mentee.core.system.processes import Reaper
@@ -157,7 +157,7 @@ class InferenceServer:
     def load(self, weights: Weights) -> None:
         """Upload these weights. The server switches to them before its next batch."""
         newest = [upload(weights.arrays[name], self._device) for name in self._state]
-        finish_work(self._device)
+        wait_for_device(self._device)
         self._newest_weights = newest
 
     def _serve(self, listener: socket.socket) -> None:
@@ -210,7 +210,7 @@ class InferenceServer:
             np.concatenate([block.inputs[name] for _, block in requests], out=staged.numpy()[:used])
             self._inputs[name][:used].copy_(staged[:used], non_blocking=True)
         on_cpu = self._decide(self._inputs).to("cpu", non_blocking=True)
-        finish_work(self._device)
+        wait_for_device(self._device)
         outputs = on_cpu.numpy()
         start = 0
         for connection, block in requests:

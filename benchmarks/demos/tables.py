@@ -13,7 +13,7 @@ from benchmarks.demos.tasks import TASKS, Task
 from benchmarks.demos.trials import ABLATED, Outcome
 
 DOCS = Path(__file__).parents[2] / "docs"
-PAGE, PICTURE = DOCS / "learning-from-demos.md", DOCS / "demos.png"
+PAGE, PICTURE = DOCS / "results.md", DOCS / "demos.png"
 MISSING = "not run"
 
 Row = list[str]
@@ -64,7 +64,7 @@ def _percent(shares: Iterable[float]) -> str:
 
 
 def _meta_world(results: Results) -> Iterator[Row]:
-    yield ["Task", "Cloning alone", "20,000 steps", "100,000 steps", "Seconds", "One demonstration", "None"]
+    yield ["Task", "Cloning alone", "20,000 steps", "100,000 steps", "CPU seconds", "One demonstration", "None"]
     columns = []
     for task, single in zip(_tasks("meta-world"), _tasks("one-demo"), strict=True):
         found = [results.successes(task, "cloning"), *(results.successes(task, mark=mark) for mark in task.marks)]
@@ -83,7 +83,7 @@ def _mean_over_tasks(column: tuple[list[float], ...]) -> str:
 
 
 def _sparse(results: Results) -> Iterator[Row]:
-    yield ["Task", "Demonstrations", "Cloning alone", "Mentee", "Steps, thousands", "Seconds", "None"]
+    yield ["Task", "Demonstrations", "Cloning alone", "Mentee", "Steps, thousands", "CPU seconds", "None"]
     for task in _tasks("fetch", "door", "babyai", "pixels"):
         ends = [run.points[-1] for run in results.of(task)]
         cloning, alone = (_percent(results.successes(task, variant)) for variant in ("cloning", "alone"))

@@ -26,11 +26,10 @@ class Task(NamedTuple):
     name: str
     group: str
     env_id: str
-    teacher: teachers.TeacherScore | None  # None for the door, which people recorded
+    teacher: teachers.Teacher | None  # None for the door, which people recorded
     episodes: int
     marks: tuple[int, ...]  # the steps at which a run is evaluated. The last is its budget
     kwargs: dict[str, Any] = {}
-    seconds: float | None = None
 
     @property
     def dense(self) -> bool:
@@ -60,7 +59,7 @@ class Task(NamedTuple):
         return path
 
 
-def _play(env: gymnasium.Env, teacher: teachers.TeacherScore, seed: int) -> tuple[LoggedEpisode, bool]:
+def _play(env: gymnasium.Env, teacher: teachers.Teacher, seed: int) -> tuple[LoggedEpisode, bool]:
     observation, actions, score, over = env.reset(seed=seed)[0], [], 0.0, False
     act, space = teacher(env), env.action_space
     while not over:
@@ -78,7 +77,7 @@ def _meta_world(name: str, group: str, episodes: int, marks: tuple[int, ...]) ->
     return Task(name, group, env_id, teachers.meta_world(name), episodes, marks, {"task": name})
 
 
-def _fetch(name: str, teacher: teachers.TeacherScore) -> Task:
+def _fetch(name: str, teacher: teachers.Teacher) -> Task:
     return Task(name, "fetch", f"gymnasium_robotics:{name}-v4", teacher, 10, (100_000,))
 
 
@@ -100,7 +99,7 @@ TASKS = (
     _fetch("FetchPickAndPlace", teachers.fetch_pick_and_place),
     Task("AdroitHandDoorSparse", "door", "gymnasium_robotics:AdroitHandDoorSparse-v1", None, 25, (500_000,)),
     *(
-        Task(name, "babyai", f"minigrid:BabyAI-{name}-v0", teachers.baby_ai, 10, (100_000, 10**7), seconds=300)
+        Task(name, "babyai", f"minigrid:BabyAI-{name}-v0", teachers.baby_ai, 10, (100_000, 1_000_000))
         for name in BABY_AI
     ),
     Task("Courier", "pixels", "benchmarks.demos.envs:Courier", teachers.courier, 5, (15_000, 50_000)),

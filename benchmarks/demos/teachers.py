@@ -11,10 +11,10 @@ import numpy as np
 import mentee
 
 Act = Callable[[Any], Any]
-TeacherScore = Callable[[gymnasium.Env], Act]
+Teacher = Callable[[gymnasium.Env], Act]
 
 
-def meta_world(task: str) -> TeacherScore:
+def meta_world(task: str) -> Teacher:
     def teacher(env: gymnasium.Env) -> Act:
         from metaworld.policies import ENV_POLICY_MAP
 
@@ -81,7 +81,7 @@ def heating(env: gymnasium.Env) -> Act:
     return controller
 
 
-def half_trained(env_id: str, score: float, folder: Path) -> TeacherScore:
+def half_trained(env_id: str, score: float, folder: Path) -> Teacher:
     """PPO, stopped when its last 20 episodes first averaged this score."""
 
     def teacher(env: gymnasium.Env) -> Act:
@@ -93,7 +93,7 @@ def half_trained(env_id: str, score: float, folder: Path) -> TeacherScore:
     return teacher
 
 
-def sloppy(teacher: TeacherScore) -> TeacherScore:
+def sloppy(teacher: Teacher) -> Teacher:
     """With half of its actions random."""
 
     def sloppy_teacher(env: gymnasium.Env) -> Act:

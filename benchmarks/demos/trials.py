@@ -3,6 +3,7 @@
 import json
 import os
 import tempfile
+import time
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -62,7 +63,7 @@ class Point(NamedTuple):
 
     mark: int
     steps: int  # fewer than the mark, if the run had stopped as solved
-    seconds: float
+    seconds: float  # of CPU time in `train` and `resume`, which unlike the clock does not count other programs
     score: float
     success: float
 
@@ -94,10 +95,12 @@ def _train_and_evaluate(trial: Trial, folder: Path) -> Outcome:
     task, points = trial.task, list[Point]()
     settings = {"env.kwargs": task.kwargs, "expert.demos": task.demonstrations(trial.seed), "seed": trial.seed}
     # A limit on steps would otherwise lift the default's rule for stopping when solved.
-    settings |= {"stop.success": SOLVED_SHARE, "stop.score": task.solved(trial.seed), "stop.seconds": task.seconds}
+    settings |= {"stop.success": SOLVED_SHARE, "stop.score": task.solved(trial.seed)}
     settings |= {"actors.count": 0, "learner.threads": 1} | VARIANTS[trial.variant]
     summary: dict[str, Any] = {}
+    seconds = 0.0
     for mark in _marks(trial):
+        started = time.process_time()
         if not summary:
             summary = mentee.train(task.env_id, settings, {"stop.steps": mark}, run_dir=folder, quiet=True).summary
         elif summary["reason"] == "steps":
@@ -105,11 +108,12 @@ def _train_and_evaluate(trial: Trial, folder: Path) -> Outcome:
         else:
             points.append(points[-1]._replace(mark=mark))
             continue
+        seconds += time.process_time() - started
         if summary["reason"] not in LIMITS:
             raise RuntimeError(f"{trial} was interrupted.")
         result = mentee.evaluate(folder, episodes=EPISODES)
         success = result.get("success", float(np.mean(np.array(result["scores"]) > 0)))
-        points.append(Point(mark, summary["steps"], summary["seconds"], result["mean"], success))
+        points.append(Point(mark, summary["steps"], seconds, result["mean"], success))
     rows = [row for row in map(json.loads, whole_lines(folder / "metrics.jsonl")) if row["score"] is not None]
     curve = [(row["steps"], row["score"] if task.dense else row.get("success", row["score"])) for row in rows]
     return Outcome(trial, points, curve, summary.get("demos/score"), _random_score(task) if task.dense else None)

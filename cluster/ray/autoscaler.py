@@ -35,7 +35,7 @@ class Autoscaler:
         cpus = self._config.actors.cpus
         if self._private:
             check_memory(actors - self.wanted)
-        elif not self._nodes_may_come and actors > self.wanted and actors > working + Nodes.free().room(cpus):
+        elif not self._nodes_may_come and actors > self.wanted and actors > working + Nodes.free().capacity(cpus):
             raise MenteeError(f"{describe_need(self._resources, actors, cpus)} Add nodes, or ask for fewer actors.")
         self.wanted = actors
         self._automatic = False
@@ -63,7 +63,7 @@ class Autoscaler:
     def _next_size(self, working: int) -> int:
         # At most double, so that the learner's waiting is measured again before more is taken.
         most = 2 * working
-        capacity = working + Nodes.free().room(self._config.actors.cpus)
+        capacity = working + Nodes.free().capacity(self._config.actors.cpus)
         fitting = self._useful(min(most, capacity))
         if fitting > working or not self._nodes_may_come:
             return fitting

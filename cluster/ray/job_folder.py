@@ -12,7 +12,7 @@ def is_scratch(path: Path) -> bool:
     return _RAYS_FOLDER in parts and parts[parts.index(_RAYS_FOLDER) - 1].startswith("session_")
 
 
-def lasting(path: Path) -> Path:
+def persistent_path(path: Path) -> Path:
     """Return the path itself or, if Ray would delete it, the same relative path under the home folder."""
     if not is_scratch(path):
         return path

@@ -40,20 +40,20 @@ class Nodes(list[Node]):
     def of(cls, nodes: Iterable[dict[str, float]]) -> Self:
         return cls(Node(resources.get("CPU", 0), resources.get("GPU", 0)) for resources in nodes)
 
-    def room(self, cpus: float) -> float:
+    def capacity(self, cpus: float) -> float:
         """Return how many actors of `cpus` CPUs each fit on these nodes. An actor cannot span nodes."""
         if not cpus:
             return math.inf
         return sum(math.floor(node.cpus / cpus + 1e-6) for node in self)
 
-    def room_beside(self, learner: Node, cpus: float) -> float:
+    def capacity_beside(self, learner: Node, cpus: float) -> float:
         """Return how many such actors fit beside the learner wherever Ray puts it, or -1 if it fits nowhere."""
         counts = []
         for index, node in enumerate(self):
             if node.cpus >= learner.cpus and node.gpus >= learner.gpus:
                 remaining = Nodes(self)
                 remaining[index] = Node(node.cpus - learner.cpus, 0)
-                counts.append(remaining.room(cpus))
+                counts.append(remaining.capacity(cpus))
         return min(counts, default=-1)
 
     def __str__(self) -> str:
@@ -79,7 +79,7 @@ class Reservation:
 
     def is_crowded_out(self) -> bool:
         """Return whether the reservation is pending only because other actors hold the resources that it needs."""
-        return Nodes.whole().room_beside(self._needs, cpus=0) >= 0 and not self._group.wait(_RESERVING_SECONDS)
+        return Nodes.whole().capacity_beside(self._needs, cpus=0) >= 0 and not self._group.wait(_RESERVING_SECONDS)
 
     def close(self) -> None:
         remove_placement_group(self._group)
@@ -112,12 +112,12 @@ def place(spec: RunSpec, nodes_may_come: bool) -> Resources:
         free = Nodes.free()
         resources = _fit(spec, free)
         learner = learner_needs(resources)
-        if free.room_beside(learner, cpus) >= resources.actors:
+        if free.capacity_beside(learner, cpus) >= resources.actors:
             return resources
         if nodes_may_come:
             spec.announce(f"{describe_need(resources, resources.actors, cpus)} Waiting for nodes.")
             return resources
-        if Nodes.whole().room_beside(learner, cpus) < resources.actors or monotonic() > deadline:
+        if Nodes.whole().capacity_beside(learner, cpus) < resources.actors or monotonic() > deadline:
             raise MenteeError(
                 f"{describe_need(resources, resources.actors, cpus)} Change actors.count, actors.cpus, "
                 "learner.threads or learner.device, add nodes, or set actors.wait to wait for them."
@@ -137,10 +137,10 @@ def _fit(spec: RunSpec, free: Nodes) -> Resources:
     while (
         config.learner.threads is None
         and resources.threads > 1
-        and free.room_beside(learner_needs(resources), config.actors.cpus) < (config.actors.count or 1)
+        and free.capacity_beside(learner_needs(resources), config.actors.cpus) < (config.actors.count or 1)
     ):
         resources = resources._replace(threads=resources.threads - 1)
     if config.actors.count is None:
-        room = free.room_beside(learner_needs(resources), config.actors.cpus)
-        resources = resources._replace(actors=useful_actors(config.env.count, int(min(resources.actors, room))))
+        capacity = free.capacity_beside(learner_needs(resources), config.actors.cpus)
+        resources = resources._replace(actors=useful_actors(config.env.count, int(min(resources.actors, capacity))))
     return resources

@@ -60,7 +60,7 @@ def users_files(config: Config) -> dict[Path, Path]:
     entry_point = registry.find_spec(config.env.id).entry_point
     to_visit = [name.rpartition(":")[0] for name in names]
     to_visit.append(entry_point.partition(":")[0] if isinstance(entry_point, str) else _module_of(entry_point))
-    to_visit += [_module_of(user_code.at_hand(name)) for name in names]
+    to_visit += [_module_of(user_code.already_loaded(name)) for name in names]
     if "__main__" in to_visit:
         # Its functions and classes travel pickled, and may use whatever it has imported.
         to_visit += map(_module_of, vars(sys.modules["__main__"]).values())

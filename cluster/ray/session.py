@@ -41,7 +41,7 @@ def ray_session(spec: RunSpec, address: str | None) -> Iterator[Session]:
     """Join the user's Ray if there is one, and otherwise start a private one for this run."""
     with ExitStack() as stack:
         private = True
-        if stack.enter_context(on_a_cluster(address, [spec.config], spec.announce, spec.name)):
+        if stack.enter_context(join_cluster(address, [spec.config], spec.announce, spec.name)):
             import ray
 
             # In a sweep, the run's actors share the resources that its trial has reserved.
@@ -49,7 +49,7 @@ def ray_session(spec: RunSpec, address: str | None) -> Iterator[Session]:
         else:
             check_memory(allocate_here(spec.config, spec.policy_spec).actors)
             stack.enter_context(private_ray(spec.name, spec.folder, spec.announce))
-        check_that_it_travels([spec.config])
+        check_picklable([spec.config])
         yield Session(private)
 
 
@@ -58,7 +58,7 @@ def is_connected() -> bool:
     return "ray" in sys.modules and sys.modules["ray"].is_initialized()
 
 
-def check_that_it_travels(configs: Iterable[Config]) -> None:
+def check_picklable(configs: Iterable[Config]) -> None:
     """Raise an error if Ray cannot pickle the user's code in these configs."""
     from ray import cloudpickle
 
@@ -72,7 +72,7 @@ def check_that_it_travels(configs: Iterable[Config]) -> None:
 
 
 @contextmanager
-def on_a_cluster(
+def join_cluster(
     address: str | None, configs: Iterable[Config], announce: Callable[[str], None], namespace: str | None = None
 ) -> Iterator[bool]:
     """Join the user's Ray if there is one, and yield whether there is. Joining sends the code to every node."""

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from mentee.actors.process_pool import Outcome, Pool, process_pool_for
-from mentee.cluster.ray.session import on_a_cluster
+from mentee.cluster.ray.session import join_cluster
 from mentee.core.errors import MenteeError
 from mentee.core.settings import Config
 
@@ -35,5 +35,5 @@ class _RayTasks:
 @contextmanager
 def open_pool(address: str | None, config: Config, announce: Callable[[str], None]) -> Iterator[Pool]:
     """Yield a pool of Ray tasks if the user has a cluster, and otherwise a pool of local processes."""
-    with on_a_cluster(address, [config], announce) as joined:
+    with join_cluster(address, [config], announce) as joined:
         yield _RayTasks() if joined else process_pool_for(config.env.id)

@@ -26,7 +26,7 @@ _TUNE_VARIABLES = {
 }
 
 
-class Room(NamedTuple):
+class TrialResources(NamedTuple):
     """The resources that each trial reserves, all on one node."""
 
     cpus: float
@@ -48,14 +48,16 @@ class _Listener(tune.Callback):
         self._on_end(trial.config["run"], {"error": str(trial.get_error()).strip()})
 
 
-def run_trials(jobs: dict[str, Job], room: Room, parallel: int | None, on_end: Callable[[str, Row], None]) -> None:
+def run_trials(
+    jobs: dict[str, Job], resources: TrialResources, parallel: int | None, on_end: Callable[[str, Row], None]
+) -> None:
     """Run each job as a trial, at most `parallel` at a time, until all have ended or Ctrl-C is pressed.
 
     `on_end` gets each job's name, and either its summary or a row with its `error`.
     """
 
     def trial(parameters: Row) -> Row:
-        if not room.gpus:
+        if not resources.gpus:
             # Ray shows all GPUs to a process that has asked for none.
             os.environ["CUDA_VISIBLE_DEVICES"] = ""
         try:
@@ -66,7 +68,7 @@ def run_trials(jobs: dict[str, Job], room: Room, parallel: int | None, on_end: C
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     with tempfile.TemporaryDirectory(prefix="mentee-tune-") as scratch, environment(_TUNE_VARIABLES):
         tune.Tuner(
-            tune.with_resources(trial, tune.PlacementGroupFactory([_bundle(room)])),
+            tune.with_resources(trial, tune.PlacementGroupFactory([_bundle(resources)])),
             param_space={"run": tune.grid_search(list(jobs))},
             tune_config=tune.TuneConfig(
                 max_concurrent_trials=parallel,
@@ -83,21 +85,21 @@ def run_trials(jobs: dict[str, Job], room: Room, parallel: int | None, on_end: C
         ).fit()
 
 
-def _bundle(room: Room) -> dict[str, float]:
+def _bundle(resources: TrialResources) -> dict[str, float]:
     """Return the resources that Ray is to reserve for a trial.
 
     A trial that fits on no node is refused, since Ray would leave it pending for ever. One that wants more CPUs than
     any node has gets the largest node's, and its processes share them.
     """
     this_node = next(node for node in ray.nodes() if node["NodeID"] == ray.get_runtime_context().get_node_id())
-    nodes = Nodes.of([this_node["Resources"]]) if room.here else Nodes.whole()
-    most_cpus = max((node.cpus for node in nodes if node.gpus >= room.gpus), default=0)
-    if not most_cpus and (room.here or not autoscales()):
-        where = "This node has" if room.here else "The cluster has"
-        remedy = " With a storage URI as --run-dir, runs can use the other nodes." if room.here else ""
-        raise MenteeError(f"Each run needs a CPU and {room.gpus:g} GPUs. {where} {nodes}.{remedy}")
-    bundle = {"CPU": min(room.cpus, most_cpus or room.cpus), "GPU": room.gpus}
-    if room.here:
+    nodes = Nodes.of([this_node["Resources"]]) if resources.here else Nodes.whole()
+    most_cpus = max((node.cpus for node in nodes if node.gpus >= resources.gpus), default=0)
+    if not most_cpus and (resources.here or not autoscales()):
+        where = "This node has" if resources.here else "The cluster has"
+        remedy = " With a storage URI as --run-dir, runs can use the other nodes." if resources.here else ""
+        raise MenteeError(f"Each run needs a CPU and {resources.gpus:g} GPUs. {where} {nodes}.{remedy}")
+    bundle = {"CPU": min(resources.cpus, most_cpus or resources.cpus), "GPU": resources.gpus}
+    if resources.here:
         # Asking for a sliver of a node's own resource pins the trial to that node.
         bundle[f"node:{this_node['NodeManagerAddress']}"] = 0.001
     return bundle

@@ -77,7 +77,7 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 
 
-def finish_work(device: torch.device) -> None:
+def wait_for_device(device: torch.device) -> None:
     """Sleep until this thread's CUDA stream is done. `synchronize` would spin, on a core that an emulator could use."""
     if device.type == "cuda":
         done = torch.cuda.Event(blocking=True)

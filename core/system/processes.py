@@ -73,9 +73,9 @@ class DescendantReaper:
     def __init__(self) -> None:
         self._earlier = set(psutil.Process().children(recursive=True))
         self._reaper = Reaper(None, [])
-        self._thread = PeriodicThread("reaper", _POLL_SECONDS, self.look)
+        self._thread = PeriodicThread("reaper", _POLL_SECONDS, self.refresh)
 
-    def look(self) -> None:
+    def refresh(self) -> None:
         """Update the list of descendants to kill. A background thread also does so periodically."""
         self._reaper.assign(child.pid for child in set(psutil.Process().children(recursive=True)) - self._earlier)
 

@@ -10,7 +10,7 @@ from mentee.core.rollout import Rollout
 from mentee.core.settings import Adjustable, Positive, Weight
 from mentee.core.system.devices import upload
 from mentee.learner.algorithm import Algorithm, Context, Stats
-from mentee.learner.losses import less_group_baseline, policy_gradient_loss, standardise, value_loss
+from mentee.learner.losses import policy_gradient_loss, standardise, subtract_group_baseline, value_loss
 from mentee.learner.on_policy import AdvantageSettings, FreshBatch, Outcomes
 from mentee.learner.optimisers import Optimiser, RMSProp, minimise
 
@@ -60,7 +60,7 @@ class ActorCritic(Algorithm[SettingsT]):
         """Prepare the arguments of `update`. This work uses NumPy, so it must stay outside the CUDA graph."""
         lagging = np.broadcast_to(batch.rollout.versions != self.version, batch.rollout.rewards.shape)
         stale = upload(lagging.astype(np.float32).reshape(-1), self.device)
-        groups = batch.alike_in_time() if self.settings.time_baseline else ()
+        groups = batch.time_groups() if self.settings.time_baseline else ()
         return batch.states(), batch.actions, batch.log_probs, stale, batch.outcomes(), groups, self.draw_examples()
 
     def update(
@@ -81,7 +81,7 @@ class ActorCritic(Algorithm[SettingsT]):
         ratios = ((log_probs.detach() - acting_log_probs) * stale).exp()
         targets, advantages = outcomes.targets_and_advantages(values.detach(), ratios, settings.trace)
         for grouping in groups:
-            advantages = less_group_baseline(advantages, grouping)
+            advantages = subtract_group_baseline(advantages, grouping)
         if settings.standardise:
             advantages = standardise(advantages)
         policy_term = policy_gradient_loss(log_probs, advantages)

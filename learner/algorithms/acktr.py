@@ -117,7 +117,7 @@ class ACKTR(ActorCritic[ACKTRSettings]):
         self.optimiser.prepare()
         self.updates += 1
         update = self._natural_update if self.optimiser.cold else self._graphed_natural_update
-        return update(batch.lone_states(sampled), self.noise(len(sampled)), value_noise, self.arguments(batch))
+        return update(batch.independent_states(sampled), self.noise(len(sampled)), value_noise, self.arguments(batch))
 
     def close(self) -> None:
         self.optimiser.close()

@@ -18,7 +18,7 @@ from mentee.core.settings import Adjustable, Config, Count, Fraction, Positive, 
 from mentee.core.spaces import MASK, Spaces
 from mentee.core.system.devices import upload
 from mentee.learner.algorithm import Context, Stats
-from mentee.learner.losses import path_returns
+from mentee.learner.losses import n_step_returns
 from mentee.learner.off_policy import OffPolicy, OffPolicySettings
 from mentee.learner.optimisers import Adam, minimise, polyak_update
 from mentee.learner.priorities import PrioritisedSampler
@@ -27,9 +27,9 @@ from mentee.learner.priorities import PrioritisedSampler
 class DQNSettings(OffPolicySettings):
     """The settings of DQN."""
 
-    horizon: Count = 3
+    horizon: Count = 8
     """Steps of reward before the target bootstraps: the n of n-step returns."""
-    target_rate: Adjustable[Fraction] = 0.01
+    target_rate: Adjustable[Fraction] = 0.02
     """τ of Polyak averaging: the share of the way that the target network moves at each update."""
     first_epsilon: Fraction = 1
     """The probability of a random action at the start."""
@@ -57,7 +57,7 @@ class DQN(OffPolicy[DQNSettings]):
             "network.activation": "relu",
             "algo.steps": 16,
             "algo.batch": 128,
-            "algo.rate": 1e-3,
+            "algo.rate": 5e-4,
             "algo.updates_per_step": 0.125,
             "algo.rewards": "normalised",
         },
@@ -66,6 +66,7 @@ class DQN(OffPolicy[DQNSettings]):
             "algo.steps": 32,
             "algo.batch": 64,
             "algo.rate": 2.5e-4,
+            "algo.horizon": 3,
             "algo.warm_up": 5000,
             "algo.epsilon_steps": 100_000,
         },
@@ -126,7 +127,7 @@ class DQN(OffPolicy[DQNSettings]):
         return (targets - values).detach(), stats
 
     def expert_term(self, examples: ExpertBatch, advantage: str, stats: Stats) -> Tensor:
-        """DQfD's large-margin loss: max over a of (Q(s, a) + margin if a is not the expert's) − Q(s, expert's action)."""
+        """DQfD's large-margin loss: max over a of (Q(s, a) + margin, unless a is the expert's) − Q(s, expert's a)."""
         distribution = self.policy(self.example_inputs(examples))[0]
         values, taught = distribution.action_values, examples.actions[:, None]
         margins = torch.full_like(values, self.settings.margin).scatter(1, taught, 0)
@@ -140,7 +141,7 @@ class DQN(OffPolicy[DQNSettings]):
         """The n-step return, and then the target network's value of the action that the online network prefers."""
         last_states = self.policy.normalise(batch.states_at(-1))
         best = self.policy(last_states)[0].action_values.argmax(1)
-        returns, discounts = path_returns(batch, self.reward_normaliser(batch.rewards), self.settings.gamma)
+        returns, discounts = n_step_returns(batch, self.reward_normaliser(batch.rewards), self.settings.gamma)
         return returns + discounts * _values_of(best, self.target, last_states)
 
     def _set_epsilon(self, steps: int) -> None:

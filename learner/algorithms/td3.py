@@ -23,7 +23,7 @@ from mentee.learner.algorithm import Context, Stats
 from mentee.learner.critics import Critics
 from mentee.learner.hindsight import FUTURE_STEPS, Goal, goal_columns, relabel
 from mentee.learner.imitation.augmentation import shift_images
-from mentee.learner.losses import action_errors, ascent_loss, path_returns
+from mentee.learner.losses import action_errors, ascent_loss, n_step_returns
 from mentee.learner.off_policy import OffPolicy, OffPolicySettings
 from mentee.learner.optimisers import Adam, minimise, polyak_update, trainable
 
@@ -249,11 +249,11 @@ class TD3(OffPolicy[TD3Settings]):
         expert = self.context.expert
         count = self.expert_settings.batch
         if not len(self._good.steps):
-            return self.augmented(self.demonstrated(count) if expert else self.replay.examples(count))
+            return self.augmented(self.sample_demonstrations(count) if expert else self.replay.examples(count))
         from_expert = round(count * self.pull) if expert else 0
         examples = self.replay.examples_at(self.rng.choice(self._good.steps, count - from_expert))
         if from_expert:
-            examples = map_tensors(lambda *parts: torch.cat(parts), examples, self.demonstrated(from_expert))
+            examples = map_tensors(lambda *parts: torch.cat(parts), examples, self.sample_demonstrations(from_expert))
         return self.augmented(examples)
 
     def _actions(self, states: Inputs) -> Tensor:
@@ -277,5 +277,5 @@ class TD3(OffPolicy[TD3Settings]):
     def _transitions(self, sequences: SequenceBatch) -> Transitions:
         states = shift_images(sequences.states_at(0), self.spaces, self.rng)
         next_states = shift_images(sequences.states_at(-1), self.spaces, self.rng)
-        returns, discounts = path_returns(sequences, self.reward_normaliser(sequences.rewards), self.settings.gamma)
+        returns, discounts = n_step_returns(sequences, self.reward_normaliser(sequences.rewards), self.settings.gamma)
         return Transitions(states, sequences.actions[0].clamp(-1, 1), returns, discounts, next_states)

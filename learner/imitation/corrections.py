@@ -28,7 +28,7 @@ _CARRIED = 0.8
 _AS_NEAR = 1.2
 
 
-def takes_corrections(config: Config, spaces: Spaces) -> bool:
+def supports_corrections(config: Config, spaces: Spaces) -> bool:
     """Whether corrections can be used with these settings and spaces."""
     bounded = isinstance(spaces.actions, ContinuousActions) and spaces.actions.bounded
     return bounded and not (spaces.images or spaces.memory) and config.expert.advantage == "simple"
@@ -39,7 +39,7 @@ def corrections_objection(config: Config, spaces: Spaces) -> str | None:
     points = config.expert.points
     if not points:
         return None
-    if not takes_corrections(config, spaces):
+    if not supports_corrections(config, spaces):
         return "expert.points needs bounded continuous actions, expert.advantage=simple, and neither images nor memory"
     axes = len(points[0])
     same_length = all(len(point) == axes for point in points)

@@ -8,7 +8,7 @@ from itertools import islice
 import torch
 from torch import Tensor, nn
 
-from mentee.core.system.devices import finish_work
+from mentee.core.system.devices import wait_for_device
 from mentee.learner.kfac.fisher import Block, DiagonalBlock, Factor, blocks_of, factored_layers
 from mentee.learner.optimisers import Optimiser
 
@@ -77,7 +77,7 @@ class KFAC(Optimiser):
             if self._pending:
                 self.load_decompositions(self._pending.result())
             moments = [factor.moment.clone() for factor in self._factors]
-            finish_work(self.rate.device)
+            wait_for_device(self.rate.device)
             self._pending = self._thread.submit(_decompose, moments)
 
     def load_decompositions(self, decompositions: list[tuple[Tensor, Tensor]]) -> None:
@@ -86,7 +86,7 @@ class KFAC(Optimiser):
             factor.values.copy_(values)
             factor.vectors.copy_(vectors)
         # Wait for the copies, since the other thread's CUDA stream may reuse the sources' memory once they are freed.
-        finish_work(self.rate.device)
+        wait_for_device(self.rate.device)
 
     def observe(self, sampled_log_likelihood: Callable[[], Tensor], samples: int) -> None:
         """Update the Fisher's estimate from one forward and backward pass.

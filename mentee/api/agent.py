@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 from mentee.actors.envs.factory import describe_env
-from mentee.actors.envs.screens import as_in_training, screen_misfit
-from mentee.actors.frame_stacks import advance_stacks, show_frame
+from mentee.actors.envs.screens import make_env_as_in_training, screen_misfit
+from mentee.actors.frame_stacks import advance_stacks, write_frame
 from mentee.actors.inference.local import run_policy
 from mentee.core.errors import MenteeError
 from mentee.core.seeds import keeping_global_generators
@@ -52,7 +52,7 @@ class Agent:
             A Gymnasium environment whose observations `act` accepts.
         """
         check_spaces(describe_env(self._env).spaces, self._spaces, self._env.id)
-        return as_in_training(self._env, **kwargs)
+        return make_env_as_in_training(self._env, **kwargs)
 
     def reset(self) -> None:
         """Clear the recurrent state and the frame stack. Call it between episodes if the policy has either."""
@@ -85,7 +85,7 @@ class Agent:
             raise MenteeError(f"This policy was trained {need} as act(observation, mask=...).")
         if mask is not None:
             frame[MASK] = self._spaces.encode_mask(mask)
-        show_frame(self._states, 0, frame, first=self._first)
+        write_frame(self._states, 0, frame, first=self._first)
         self._first = False
         if greedy is None:
             greedy = self.greedy

@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from mentee.actors.envs.factory import visible
+from mentee.actors.envs.factory import with_rendering
 from mentee.actors.evaluation import Evaluator, mean_score, success_entry
 from mentee.config.recipes import Override
 from mentee.core.errors import MenteeError
@@ -44,7 +44,7 @@ def evaluate(
         from mentee.api.video import recording_video
 
         with recording_video(users_path(video)) as add_frame:
-            played = evaluator._replace(env=visible(config.env)).play(range(1), observer=add_frame)
+            played = evaluator._replace(env=with_rendering(config.env)).play(range(1), observer=add_frame)
     if len(played) < episodes:
         played += evaluator.play(range(len(played), episodes))
 

@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 import torch
 
-from mentee.actors.envs.screens import as_in_training
+from mentee.actors.envs.screens import make_env_as_in_training
 from mentee.core.errors import MenteeError, import_extra
 from mentee.core.nn.exported_policy import STATE, ExportedPolicy
 from mentee.core.spaces import Spaces
@@ -76,7 +76,7 @@ def _as_in_gymnasium(trained: TrainedPolicy) -> tuple[Spaces, np.ndarray | None]
     settings = trained.config.env
     if all(image.native_shape for image in spaces.images):
         return spaces, None
-    with as_in_training(settings) as env:
+    with make_env_as_in_training(settings) as env:
         screen = env.observation_space
     doom_actions = None
     if isinstance(screen, gymnasium.spaces.Dict):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from mentee.api.grid import Grid, points, split_grid
 from mentee.api.train import configure, resume, train
-from mentee.cluster.ray.session import check_that_it_travels, on_a_cluster, private_ray
+from mentee.cluster.ray.session import check_picklable, join_cluster, private_ray
 from mentee.config.diff import comparable, differing_keys
 from mentee.config.recipes import Override, Recipe, nest
 from mentee.config.resolve import Resolved
@@ -101,17 +101,17 @@ def sweep(
 
         left = {name: config for name, config in configs.items() if name not in outcomes}
         if left:
-            has_cluster = stack.enter_context(on_a_cluster(address, left.values(), say))
+            has_cluster = stack.enter_context(join_cluster(address, left.values(), say))
             if not has_cluster:
                 stack.enter_context(private_ray(folder.name, folder, say))
-            from mentee.cluster.ray.tune import Room, run_trials
+            from mentee.cluster.ray.tune import TrialResources, run_trials
 
-            check_that_it_travels(left.values())
+            check_picklable(left.values())
             cpus = max((config.actors.count or 0) + (config.learner.threads or 1) for config in left.values())
             jobs = {
                 name: partial(_run_one, configs[name], open_to_choice(runs[name]), locations[name]) for name in left
             }
-            run_trials(dict(jobs), Room(cpus, gpus, here=not folder.is_remote), parallel, note)
+            run_trials(dict(jobs), TrialResources(cpus, gpus, here=not folder.is_remote), parallel, note)
     if failed := [name for name, outcome in outcomes.items() if "error" in outcome]:
         raise MenteeError(
             f"{len(failed)} of {len(configs)} runs failed, such as {failed[0]}: {outcomes[failed[0]]['error']}"

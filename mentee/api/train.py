@@ -28,9 +28,9 @@ from mentee.demos.watcher import DemoWatcher
 from mentee.replay.store.credentials import sign_in
 from mentee.run.callbacks import Callback, Callbacks
 from mentee.run.display import Display, describe_row, open_display
-from mentee.run.evaluation import check_that_it_can_evaluate
+from mentee.run.evaluation import check_can_evaluate
 from mentee.run.folder import RunFolder
-from mentee.run.pretrained import POLICY_SETTINGS, check_same_meaning, inherited_weights, with_inherited_network
+from mentee.run.pretrained import POLICY_SETTINGS, check_same_meaning, pretrained_weights, with_pretrained_network
 from mentee.run.run import Result, Run
 from mentee.run.wandb import tracking
 
@@ -170,7 +170,7 @@ def restore(
 def configure(recipe: Recipe, overrides: Iterable[Override]) -> Resolved:
     """Resolve the settings of a new run."""
     changes = read_overrides(overrides)
-    return resolve(with_inherited_network(read_recipe(recipe), changes), changes)
+    return resolve(with_pretrained_network(read_recipe(recipe), changes), changes)
 
 
 def _refuse_to_change_what_is_fixed(config: Config, changes: Tree) -> None:
@@ -207,7 +207,9 @@ def _open_run(
         with generators:
             url = resolved.config.replay.url
             redis_url = None if url is None else sign_in(url)
-            pretrained = {} if folder.checkpoints.exists() else inherited_weights(resolved.config, resolved.policy_spec)
+            pretrained = (
+                {} if folder.checkpoints.exists() else pretrained_weights(resolved.config, resolved.policy_spec)
+            )
             callbacks.members += stack.enter_context(tracking(resolved.config, folder))
             display = stack.enter_context(open_display(quiet))
 
@@ -235,7 +237,7 @@ def _open_run(
                 closing(DemoWatcher(dataset, folder, backend.add_demonstrations, display.say))
             )
             if config.eval.every:
-                check_that_it_can_evaluate(spec)
+                check_can_evaluate(spec)
             folder.write_config(config, copy_into_run(config.expert.demos, folder))
         for line in (_opening_line(spec, folder, backend.resources, dataset.episodes), *findings):
             display.say(line)

@@ -152,4 +152,4 @@ def gaps(
     if found:
         print("Play on from one with `mentee demos record --from`.")
     else:
-        print("No episode strayed from the demonstrations.")
+        print("No episode left the demonstrations.")

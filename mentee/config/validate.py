@@ -28,11 +28,12 @@ _SYNTAX_HINTS = {
 }
 
 
-# What Stable-Baselines3 and RLlib call these settings.
+# What Stable-Baselines3 and RLlib call these settings. The first that the algorithm has is suggested.
 _FOREIGN_NAMES = {
     "env.count": ("n_envs", "num_envs"),
     "env.kwargs": ("env_kwargs", "env_config"),
     "actors.count": ("num_env_runners", "num_workers"),
+    "algo.horizon": ("n_steps", "n_step"),
     "algo.steps": ("n_steps", "rollout_fragment_length"),
     "algo.rate": ("lr", "learning_rate"),
     "algo.trace": ("gae_lambda", "lambda_", "lambda"),
@@ -45,7 +46,6 @@ _FOREIGN_NAMES = {
     "algo.temperature": ("ent_coef", "initial_alpha"),
     "algo.value_weight": ("vf_coef", "vf_loss_coeff"),
     "algo.target_rate": ("tau",),
-    "algo.horizon": ("n_step",),
     "algo.warm_up": ("learning_starts", "num_steps_sampled_before_learning_starts"),
     "algo.updates_per_step": ("gradient_steps", "train_freq", "training_intensity"),
     "algo.first_epsilon": ("exploration_initial_eps",),
@@ -145,7 +145,7 @@ def _explain_unknown(key: str, algorithm: _Algorithm) -> str:
         return f"{key} is a setting of {', '.join(owners)}, not of {algorithm.name}. Leave it out, or change algo.name."
     names = _names(algorithm.settings)
     group, _, word = key.rpartition(".")
-    if translated := [name for name in names if word in _FOREIGN_NAMES.get(name, ())]:
+    if translated := [name for name, foreign in _FOREIGN_NAMES.items() if word in foreign and name in names]:
         return f"{key} is not a setting. Did you mean {translated[0]}?"
     same_group = [name for name in names if name.rpartition(".")[0] == group]
     # The right word in the wrong group, or with more words around it, as in learning_rate.

@@ -14,7 +14,7 @@ from mentee.demos.dataset import DemoDataset
 from mentee.demos.geometry import FEWEST_TO_COMPARE, hand_and_points, hand_pairs, heads_straight, meeting_pairs
 from mentee.learner.algorithms import find_algorithm
 from mentee.learner.hindsight import Goal, goal_columns
-from mentee.learner.imitation.corrections import takes_corrections
+from mentee.learner.imitation.corrections import supports_corrections
 from mentee.replay.store.chunks import Chunk, unpack
 
 # Limits on how much of a large set is read.
@@ -126,7 +126,7 @@ def _findings(episodes: list[_Episode], resolved: Resolved) -> Iterator[_Finding
     vectors = [episode.vectors for episode in episodes]
     few = len(episodes) < FEWEST_TO_COMPARE
     actions = [episode.actions for episode in episodes]
-    points = hand_and_points(vectors, actions) if takes_corrections(config, spaces) else []
+    points = hand_and_points(vectors, actions) if supports_corrections(config, spaces) else []
     # Enough demonstrations, or a dense reward, teach a roundabout way better than corrections do.
     if points and ((few and sparse) or heads_straight(vectors, points)):
         text = f"The actions move the observation's numbers {points[0][0]} to {points[0][-1]} as a hand"

@@ -6,10 +6,10 @@ from mentee.actors.envs.factory import EnvDescription
 from mentee.core.errors import MenteeError
 from mentee.demos.arrays.recording import Recording
 from mentee.demos.formats.reader import find_files, naming_the_file, read
-from mentee.demos.formats.writer import is_log, refuse_to_replace, write
+from mentee.demos.formats.writer import check_new_target, is_log, write
 from mentee.demos.info import resolve_recipe
 from mentee.demos.logs.action_log import ActionLog
-from mentee.demos.logs.playback import misfit, own_settings
+from mentee.demos.logs.playback import describe_recorded_env, misfit
 from mentee.demos.provenance import check_declaration
 
 
@@ -18,7 +18,7 @@ def convert(source: Path, target: Path, recipe: str | None) -> None:
 
     `recipe`, which may be an id, names the environment where the file does not, and gives the size of a log's frames.
     """
-    refuse_to_replace(target)
+    check_new_target(target)
     wanted = None
     if recipe:
         resolved = resolve_recipe(recipe)
@@ -38,5 +38,5 @@ def convert(source: Path, target: Path, recipe: str | None) -> None:
         # Without an environment that fits, use the one that the file names.
         if not wanted or (isinstance(content, ActionLog) and misfit(content, wanted.settings)):
             needs_spaces = isinstance(content, ActionLog) or target.suffix.lower() != ".npz"
-            wanted = own_settings(content.env, trusted) if content.env and needs_spaces else None
+            wanted = describe_recorded_env(content.env, trusted) if content.env and needs_spaces else None
         write(content, target, wanted)

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mentee.actors.envs.factory import make_unlimited, visible
+from mentee.actors.envs.factory import make_unlimited, with_rendering
 from mentee.actors.evaluation import Evaluator
 from mentee.core.batches import gather_frames
 from mentee.core.errors import MenteeError
 from mentee.core.nn.policy import Policy
 from mentee.core.rollout import Rollout
-from mentee.core.seeds import FIRST_GAP_GAME, Purpose
+from mentee.core.seeds import FIRST_GAP_EPISODE, Purpose
 from mentee.core.system.files import write_atomically
 from mentee.demos.create.generate import Source
 from mentee.demos.dataset import load_dataset
@@ -61,7 +61,7 @@ def report_gaps(trained: TrainedPolicy, folder: Path, episodes: int) -> list[dic
     thinning = math.ceil(sum(chunks.sizes) / _MOST_KNOWN_STATES)
     known = torch.cat([_features(policy, unpack(chunk))[::thinning] for chunk in chunks])
     usual = _usual_distance(known)
-    numbers = range(FIRST_GAP_GAME, FIRST_GAP_GAME + episodes)
+    numbers = range(FIRST_GAP_EPISODE, FIRST_GAP_EPISODE + episodes)
     evaluated = Evaluator.of(policy, config).play(numbers, Purpose.DEMONSTRATION)
     logged = [LoggedEpisode.of(episode.seed, episode.score, episode.actions) for episode in evaluated]
     departures = []
@@ -131,7 +131,7 @@ def _write_gap(group: list[_Departure], trained: TrainedPolicy, stem: Path) -> d
     env = trained.config.env
     episode = group[0].episode
     step = group[0].step
-    with make_unlimited(visible(env)) as emulator:
+    with make_unlimited(with_rendering(env)) as emulator:
         emulator.reset(episode.seed)
         steps = checked_steps(emulator, episode, 1)
         rewards = [next(steps).reward for _ in range(step)]

@@ -49,7 +49,7 @@ def read_runs(locations: Iterable[str | os.PathLike[str]]) -> list[RunMetrics]:
     return runs
 
 
-def grouped(runs: list[RunMetrics]) -> list[Group]:
+def group_runs(runs: list[RunMetrics]) -> list[Group]:
     """Group runs with equal settings, and label each group by as few settings as tell it from the others."""
     alike = defaultdict(list)
     for run in runs:

@@ -19,7 +19,7 @@ from mentee.config.diff import differing_keys
 from mentee.core.errors import MenteeError
 from mentee.core.system.files import users_path, write_atomically
 from mentee.reporting import statistics
-from mentee.reporting.groups import Group, RunMetrics, grouped, read_runs
+from mentee.reporting.groups import Group, RunMetrics, group_runs, read_runs
 from mentee.run.display import figure
 from mentee.run.metrics import ACTOR_STAGES, LEARNER_STAGES
 
@@ -47,7 +47,7 @@ def report(*runs: str | os.PathLike[str], output: str | os.PathLike[str] = "repo
     for run in read_runs(runs):
         by_env[run.settings.get("env.id")].append(run)
     template = jinja2.Template(files("mentee.reporting").joinpath("page.html").read_text("utf-8"), autoescape=True)
-    sections = [_section(env, grouped(members)) for env, members in by_env.items()]
+    sections = [_section(env, group_runs(members)) for env, members in by_env.items()]
     html = template.render(sections=sections, figure=figure, stages={"Actors": ACTOR_STAGES, "Learner": LEARNER_STAGES})
     write_atomically(path, html.encode(errors="replace"))
     return path

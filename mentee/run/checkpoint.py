@@ -26,7 +26,7 @@ from mentee.core.errors import MenteeError, notify
 from mentee.core.nn.policy import PolicySpec
 from mentee.core.spaces import Arrays
 from mentee.core.system.files import set_aside, write_atomically
-from mentee.learner.learner import POLICY
+from mentee.learner.learner import POLICY_PREFIX
 from mentee.replay.store.chunks import Chunk
 
 FORMAT_VERSION = "2"
@@ -120,7 +120,7 @@ class CheckpointFolder:
             if best_score is not None and (candidate.score is None or candidate.score < best_score):
                 return False
         manifest = Manifest(policy_spec=policy_spec, progress=Progress(steps=candidate.steps), score=candidate.score)
-        arrays = {POLICY + name: array for name, array in candidate.arrays.items()}
+        arrays = {POLICY_PREFIX + name: array for name, array in candidate.arrays.items()}
         write_atomically(self._best, _serialise(arrays, manifest))
         return True
 

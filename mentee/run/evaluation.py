@@ -7,7 +7,7 @@ from mentee.actors.process_pool import ProcessPool
 from mentee.cluster.best_policy import PolicyCandidate
 from mentee.cluster.spec import RunSpec
 from mentee.core.errors import MenteeError
-from mentee.core.seeds import FIRST_INTERIM_GAME
+from mentee.core.seeds import FIRST_INTERIM_EPISODE
 from mentee.core.settings import Config
 from mentee.run.trained import policy_to_play
 
@@ -29,7 +29,7 @@ def evaluate_policy(spec: RunSpec, candidate: PolicyCandidate) -> dict[str, Any]
     return {"steps": candidate.steps, "mean": mean, "scores": scores, **success_entry(episodes)}
 
 
-def check_that_it_can_evaluate(spec: RunSpec) -> None:
+def check_can_evaluate(spec: RunSpec) -> None:
     """Raise an error if evaluation's environments cannot run beside training's. Some allow only one instance."""
     config = spec.config
     one_step = config.eval.model_copy(update={"max_steps": 1, "episodes": min(config.eval.episodes, config.env.count)})
@@ -49,6 +49,6 @@ def _play(spec: RunSpec, config: Config, candidate: PolicyCandidate | None) -> l
     policy = policy_to_play(spec.policy_spec)
     if candidate:
         policy.load_arrays(candidate.arrays)
-    numbers = range(FIRST_INTERIM_GAME, FIRST_INTERIM_GAME + config.eval.episodes)
+    numbers = range(FIRST_INTERIM_EPISODE, FIRST_INTERIM_EPISODE + config.eval.episodes)
     # In this process, since forking is unsafe beside training's threads.
     return Evaluator.of(policy, config).play(numbers, pool=ProcessPool(1))

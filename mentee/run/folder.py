@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from mentee.cluster.best_policy import PolicyCandidate, newest_score
 from mentee.cluster.learner_worker import Snapshot
-from mentee.cluster.ray.job_folder import lasting
+from mentee.cluster.ray.job_folder import persistent_path
 from mentee.cluster.spec import RunSpec
 from mentee.config.recipes import Recipe, Tree, as_yaml, merge, read_file
 from mentee.config.stored import from_stored, to_stored
@@ -40,7 +40,7 @@ class RunFolder:
             from mentee.run.remote_storage import Mirror
 
             self._mirror = Mirror(location)
-        self._path = self._mirror.path if self._mirror else lasting(users_path(location))
+        self._path = self._mirror.path if self._mirror else persistent_path(users_path(location))
         self._open: OpenFolder | None = None
         self._claims = ExitStack()
         self.name = self._path.resolve().name

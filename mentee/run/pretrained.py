@@ -6,7 +6,7 @@ from mentee.core.errors import MenteeError
 from mentee.core.nn.policy import Policy, PolicySpec
 from mentee.core.settings import Config
 from mentee.core.spaces import Arrays
-from mentee.learner.learner import POLICY
+from mentee.learner.learner import POLICY_PREFIX
 from mentee.run.folder import RunFolder
 from mentee.run.trained import check_spaces
 
@@ -17,7 +17,7 @@ POLICY_SETTINGS = {
 }
 
 
-def with_inherited_network(recipe: Tree, overrides: Tree) -> Tree:
+def with_pretrained_network(recipe: Tree, overrides: Tree) -> Tree:
     """Return the recipe, on top of the network settings of the run that `network.weights` names, if any."""
     match merge(recipe, overrides):
         case {"network": {"weights": str(run)}}:
@@ -39,7 +39,7 @@ def check_same_meaning(policy_spec: PolicySpec, saved: PolicySpec, env_id: str, 
             raise MenteeError(f"{owner} has network.{name}={theirs}. Set that here too.")
 
 
-def inherited_weights(config: Config, policy_spec: PolicySpec) -> Arrays:
+def pretrained_weights(config: Config, policy_spec: PolicySpec) -> Arrays:
     """Return all that the run in `network.weights` saved, after checking that it holds this run's whole policy."""
     if config.network.weights is None:
         return {}
@@ -48,11 +48,12 @@ def inherited_weights(config: Config, policy_spec: PolicySpec) -> Arrays:
     manifest, state = folder.checkpoints.load()
     check_same_meaning(policy_spec, manifest.policy_spec, config.env.id, f"network.weights: {folder.location}")
     wanted = {
-        POLICY + name: tuple(tensor.shape) for name, tensor in Policy.for_acting(policy_spec).state_dict().items()
+        POLICY_PREFIX + name: tuple(tensor.shape)
+        for name, tensor in Policy.for_acting(policy_spec).state_dict().items()
     }
-    found = {name: array.shape for name, array in state.items() if name.startswith(POLICY)}
+    found = {name: array.shape for name, array in state.items() if name.startswith(POLICY_PREFIX)}
     for name in sorted(wanted | found):
-        if wanted.get(name) != found.get(name) and not name.startswith(f"{POLICY}value_head"):
+        if wanted.get(name) != found.get(name) and not name.startswith(f"{POLICY_PREFIX}value_head"):
             raise MenteeError(
                 f"network.weights: {folder.location} has another network. "
                 f"Its {name} has shape {found.get(name)}, and this run's {wanted.get(name)}."

@@ -12,7 +12,7 @@ from mentee.core.nn.policy import Policy, PolicySpec
 from mentee.core.seeds import keeping_global_generators
 from mentee.core.settings import Config
 from mentee.core.spaces import Spaces
-from mentee.learner.learner import POLICY
+from mentee.learner.learner import POLICY_PREFIX
 from mentee.run.folder import RunFolder
 
 
@@ -68,7 +68,7 @@ def check_spaces(now: Spaces, trained: Spaces, env_id: str) -> None:
 
 
 def _with_policy(folder: RunFolder, config: Config, best: bool) -> TrainedPolicy:
-    manifest, arrays = folder.checkpoints.load(POLICY, best)
+    manifest, arrays = folder.checkpoints.load(POLICY_PREFIX, best)
     # The encoder comes from the config, so that no name in a checkpoint is ever imported.
     policy = policy_to_play(manifest.policy_spec, encoder=config.network.encoder, kwargs=config.network.kwargs)
     policy.load_arrays(arrays)

@@ -119,4 +119,4 @@ def _joined(rollouts: list[Rollout], most_steps: int) -> Iterator[Rollout]:
         alike = list(group)
         count = max(1, most_steps // (length * width))
         for start in range(0, len(alike), count):
-            yield Rollout.side_by_side(alike[start : start + count])
+            yield Rollout.concatenate(alike[start : start + count])

@@ -89,7 +89,7 @@ def test_evaluation_does_not_favour_short_episodes(stage, environments):
         made = stage(COUNTDOWN, "env.kwargs.lengths=[10,1000]", f"env.count={environments}")
         return scores_of(made, count)
 
-    # The games are fixed by their numbers, so the same ones are played whatever their company.
+    # The episodes are fixed by their numbers, so the same ones are played whatever their company.
     lengths = scores(24)
     assert lengths[:2] == scores(2)
     assert set(lengths) == {10, 1000}
@@ -97,7 +97,7 @@ def test_evaluation_does_not_favour_short_episodes(stage, environments):
     assert np.mean(lengths) == pytest.approx(505, abs=2 * 495 / 24**0.5)
 
 
-def test_evaluation_plays_the_same_games_in_any_number_of_environments(stage):
+def test_evaluation_plays_the_same_episodes_in_any_number_of_environments(stage):
     stages = [stage("CartPole-v1", f"env.count={count}") for count in (1, 3, 16)]
     first, *others = (scores_of(made, 20) for made in stages)
     assert len(set(first)) > 5
@@ -105,7 +105,7 @@ def test_evaluation_plays_the_same_games_in_any_number_of_environments(stage):
 
 
 @pytest.mark.parametrize("env_id", ["ALE/Asterix-v5", "VizdoomBasic-v1"])
-def test_evaluation_plays_the_same_games_on_any_number_of_cores(stage, monkeypatch, env_id):
+def test_evaluation_plays_the_same_episodes_on_any_number_of_cores(stage, monkeypatch, env_id):
     small = "network.convolutions=[[4,8,4]]", "network.hidden=[8]", "network.precision=float32"
     made, scores = stage(env_id, "env.count=2", "eval.max_steps=100", *small), []
     for cores in (1, 2):

@@ -24,17 +24,17 @@ def test_every_deal_is_even_and_moves_the_fewest_slots(width, crews):
             assert len(set(hand) & set(before)) == min(len(hand), sum(slot < count for slot in before))
 
 
-def test_the_first_deal_keeps_slots_in_order():
+def test_the_first_assignment_keeps_slots_in_order():
     assert rebalance_slots(7, [[], [], []]) == [[0, 1, 2], [3, 4], [5, 6]]
 
 
 def test_nothing_spans_two_nodes():
     nodes = Nodes([Node(3, 0), Node(3, 0), Node(2, 1)])
-    assert nodes.room(2) == 3
-    assert nodes.room(0.1) == 80
-    assert nodes.room_beside(Node(4, 0), cpus=1) == -1
-    assert nodes.room_beside(Node(3, 1), cpus=1) == -1
-    assert nodes.room_beside(Node(1, 1), cpus=2) == 2
+    assert nodes.capacity(2) == 3
+    assert nodes.capacity(0.1) == 80
+    assert nodes.capacity_beside(Node(4, 0), cpus=1) == -1
+    assert nodes.capacity_beside(Node(3, 1), cpus=1) == -1
+    assert nodes.capacity_beside(Node(1, 1), cpus=2) == 2
 
 
 class Scripted(Supervisor):

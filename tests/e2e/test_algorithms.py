@@ -19,7 +19,7 @@ every_algorithm = pytest.mark.parametrize("name", ALGORITHMS)
 
 @pytest.fixture
 def demonstrated(record):
-    """The setting that gives a run a few games of an environment."""
+    """The setting that gives a run a few episodes of an environment."""
 
     def setting(env_id, **kwargs):
         np.savez("demos.npz", **record(env_id, **kwargs))

@@ -2,7 +2,9 @@
 
 import os
 import re
+import runpy
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -21,7 +23,7 @@ from mentee.learner.algorithms import ALGORITHMS
 from tests.conftest import ROOT
 from tests.support.runs import train
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 # Commands that need a cluster, a live run, a keyboard, a Redis or a person's recording have tests of their own.
 _NEEDS_MORE = re.compile(r"--address|://|\b(status|scale|stop|record|add) |montezuma|presses\.json|\$|RUN")
@@ -62,12 +64,15 @@ def test_the_tutorial_works_as_it_is_written():
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if page.stem not in ("tutorial", "README") and blocks(page)],
+    [page for page in PAGES if page.stem not in ("tutorial", "README", "CONTRIBUTING") and blocks(page)],
     ids=lambda page: page.stem,
 )
 @pytest.mark.slow
 def test_a_pages_examples_run(page, monkeypatch, request):
     """Each run is cut to one batch, in this process."""
+    if page.stem == "robot":
+        pytest.importorskip("metaworld")
+    shutil.copy(ROOT / "examples" / "heating.py", ".")
     run = mentee.api.train._open_run
 
     def briefly(resolved, *others, **options):
@@ -78,12 +83,12 @@ def test_a_pages_examples_run(page, monkeypatch, request):
         return run(apply_defaults(request), *others, **options)
 
     monkeypatch.setattr(mentee.api.train, "_open_run", briefly)
-    monkeypatch.setitem(ALGORITHMS, "awr", None)
-    del ALGORITHMS["awr"]
     names = {"__name__": page.stem}
     for language, text in blocks(page):
         if not saved_as_a_file(text) and language == "python" and not _NEEDS_MORE.search(text):
             exec(compile(text, page.name, "exec"), names)
+        for script in re.findall(r"^python (\w+\.py)$", text, re.MULTILINE):
+            runpy.run_path(script, run_name="__main__")
         for command in commands(text):
             if not _NEEDS_MORE.search(" ".join(command)):
                 if command[0] == "sweep":
@@ -116,6 +121,19 @@ def test_every_setting_and_link_that_a_page_names_exists(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+@each_page
+def test_every_source_file_that_a_page_names_exists(page):
+    folders = "actors|benchmarks|cluster|configs|core|docker|examples|learner|mentee|replay|tests"
+    named = re.findall(rf"`((?:{folders})/[\w./-]*)`", page.read_text("utf-8"))
+    assert [name for name in named if not (ROOT / name).exists()] == []
+
+
+def test_the_api_reference_has_all_that_the_package_offers():
+    assert set(mentee.__all__) <= set(
+        re.findall(r"^::: .*\.(\w+)$", (ROOT / "docs" / "api.md").read_text(), re.MULTILINE)
+    )
 
 
 def test_every_metric_is_defined(tmp_path):

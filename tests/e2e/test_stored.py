@@ -48,3 +48,10 @@ def test_a_run_trains_on_with_its_own_network_and_replay(run):
 def test_a_demonstration_still_fits(name):
     facts = inspect(STORED / "0.1.0" / name, "mountain-car-sac")
     assert (facts["steps"], facts["scores"], facts["misfits"]) == ([78], [pytest.approx(92.2)], [])
+
+
+@pytest.mark.parametrize("name", ["td3", "trust-pcl"])
+def test_a_checkpoint_of_format_1_with_copies_of_its_policy_trains_on(name, tmp_path):
+    """The copies have image normalisers too, whose arrays have other names in format 2."""
+    run = shutil.copytree(STORED / "checkpoint-1" / name, tmp_path / name)
+    assert mentee.resume(run, "stop.steps=64", quiet=True).summary["steps"] == 64

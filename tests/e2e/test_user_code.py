@@ -118,7 +118,7 @@ def test_a_module_is_copied_and_its_frozen_part_stays(monkeypatch):
     assert len({mentee.load(run, greedy=True, encoder=Mixed).act(np.ones(4)) for _ in range(20)}) == 1
 
 
-def test_a_masked_policy_asks_for_its_mask_and_its_games_are_demonstrations():
+def test_a_masked_policy_asks_for_its_mask_and_its_episodes_are_demonstrations():
     agent = mentee.load(run := train("Taxi-v4", "ppo", "env.max_steps=9"))
     assert {agent.act(7, mask=[0, 1, 0, 0, 1, 0]) for _ in range(50)} == {1, 4}
     with pytest.raises(MenteeError, match="trained with action masks"):
@@ -139,7 +139,7 @@ def test_a_masked_policy_asks_for_its_mask_and_its_games_are_demonstrations():
 
 
 @pytest.mark.parametrize("file", ["games.json", "games.npz", "games-v0"])
-def test_games_with_several_action_parts_are_demonstrations(file):
+def test_episodes_with_several_action_parts_are_demonstrations(file):
     dials = "tests.learning.envs:Dials"
     log = generate_from_run(open_trained(train(dials, "ppo"), []), Path(file), None)
     assert inspect(Path(file), dials)["scores"] == pytest.approx([game.score for game in log.games])

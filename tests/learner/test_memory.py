@@ -68,7 +68,7 @@ def test_the_learner_recomputes_what_the_actor_did(stack):
     assert_close(ppo.policy.decide(last, torch.zeros(1, 2)).memory[0], torch.tensor(final))
 
 
-def test_demonstrations_come_in_sequences_that_restart_with_each_game():
+def test_demonstrations_come_in_sequences_that_restart_with_each_episode():
     spaces = vector_spaces().model_copy(update={"memory": 2})
     cache = build("pcl", spaces).replay
     for game in range(3):

@@ -11,7 +11,7 @@ from mentee.core.nn.normalisers import RunningMoments
 from mentee.core.rollout import Rollout, returns_to_go
 from mentee.core.settings import AlgorithmSettings
 from mentee.core.spaces import VECTOR
-from mentee.learner.losses import adapt_kl_weight, less_group_baseline, smallest_penalty, trajectory_kl, vtrace
+from mentee.learner.losses import adapt_kl_weight, smallest_penalty, subtract_group_baseline, trajectory_kl, vtrace
 from mentee.learner.optimisers import Adam, RMSProp, minimise
 from mentee.learner.rewards import RewardNormaliser
 from tests.support.algorithms import build, random_rollout, vector_spaces
@@ -170,5 +170,5 @@ def test_a_baseline_takes_away_what_a_steps_age_predicts_and_keeps_its_own_part(
         assert rollout.episode_steps()[t].tolist() == ages.tolist()
         ages = (ages + 1) * ~ended
     groups, own = torch.tensor(rollout.episode_steps().ravel().clip(max=9)), torch.randn(4000)
-    cleaned = less_group_baseline(own + 5 * groups, groups)
+    cleaned = subtract_group_baseline(own + 5 * groups, groups)
     assert (cleaned - cleaned.mean() - own).std() < 0.1

@@ -55,7 +55,7 @@ def test_without_masks_a_shut_door_is_tried(score_after):
 @pytest.mark.parametrize("binary", [False, True])
 @pytest.mark.parametrize("algorithm", ["reinforce", "a2c", "acktr", "trpo", "ppo", "impala", "pcl", "trust-pcl"])
 def test_each_part_of_an_action_is_learnt(score_after, algorithm, binary):
-    # A batch holds hundreds of these games.
+    # A batch holds hundreds of these episodes.
     assert score_after(DIALS, algorithm, 0.96, f"env.kwargs.binary={binary}", "stop.window=500") > 0.9
 
 

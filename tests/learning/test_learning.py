@@ -45,7 +45,7 @@ def test_acktr_aims_at_a_cue_in_lopsided_bounds(score_after, seed, kwargs):
     assert score_after("tests.learning.envs:Aim", "acktr", 9.5, settings, steps=1_000_000) >= 9.3
 
 
-@pytest.mark.parametrize("algorithm", [*LEARNERS, "bc"])
+@pytest.mark.parametrize("algorithm", [*LEARNERS, "dqn", "bc"])
 def test_one_demonstration_opens_the_lock(score_after, algorithm, tmp_path):
     last = np.arange(len(Lock.CODE)) == len(Lock.CODE) - 1
     np.savez(

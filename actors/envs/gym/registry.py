@@ -78,7 +78,7 @@ def _names_a_maker(env_id: str) -> bool:
 
     This imports the id's module, which may register it.
     """
-    if user_code.is_anonymous(env_id) or callable(user_code.at_hand(env_id)):
+    if user_code.is_anonymous(env_id) or callable(user_code.already_loaded(env_id)):
         return True
     module, colon, name = env_id.rpartition(":")
     is_defined = bool(colon) and hasattr(user_code.import_module(module, "env.id"), name)

@@ -10,7 +10,7 @@ from mentee.core.actions import ContinuousActions
 from mentee.core.errors import MenteeError, notify
 from mentee.core.rollout import Rollout, learnt_returns
 from mentee.core.settings import AlgorithmSettings, EnvSettings
-from mentee.core.spaces import MASK, VECTOR, Arrays, Choice, Image, Numbers, Spaces, label, sides
+from mentee.core.spaces import MASK, VECTOR, Arrays, Choice, Image, Numbers, Spaces, label, squeezed_shape
 from mentee.demos.arrays.episodes import EpisodeTable
 from mentee.demos.arrays.tables import Table
 
@@ -233,9 +233,9 @@ def _as_shape(array: np.ndarray, shape: tuple[int, ...] | None) -> np.ndarray | 
     """Give the rows this shape, or return None if they differ by more than axes of size 1 and the channels' place."""
     if shape is None:
         return None
-    rows = array.reshape(len(array), *sides(array.shape[1:]))
+    rows = array.reshape(len(array), *squeezed_shape(array.shape[1:]))
     layouts = [rows, np.moveaxis(rows, 1, -1), np.moveaxis(rows, -1, 1)] if rows.ndim == 4 else [rows]
     for layout in layouts:
-        if layout.shape[1:] == sides(shape):
+        if layout.shape[1:] == squeezed_shape(shape):
             return layout.reshape(len(array), *shape)
     return None

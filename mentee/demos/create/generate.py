@@ -11,14 +11,14 @@ from mentee.actors.envs.factory import EnvDescription
 from mentee.actors.evaluation import Evaluator
 from mentee.cluster.ray.tasks import open_pool
 from mentee.core.errors import MenteeError
-from mentee.core.seeds import FIRST_GAME_OF_A_RUN, Purpose
+from mentee.core.seeds import FIRST_GENERATED_EPISODE, Purpose
 from mentee.core.settings import EXPLORE, Config
 from mentee.core.spaces import Spaces
 from mentee.demos.create.go_explore import explore
 from mentee.demos.create.guided_search import follow_guide, make_guide
 from mentee.demos.create.scripted import GENERATORS, generate
 from mentee.demos.formats.reader import naming_the_file, read_log
-from mentee.demos.formats.writer import is_log, refuse_to_replace, write
+from mentee.demos.formats.writer import check_new_target, is_log, write
 from mentee.demos.logs.action_log import ActionLog, LoggedEpisode
 from mentee.demos.logs.playback import misfit, play_back
 from mentee.run.trained import TrainedPolicy
@@ -34,7 +34,7 @@ def generate_file(
     That setting may name a scripted expert, `explore`, or a recording for a search to follow. If it names nothing, a
     config with a map is explored, and any other is played by a scripted expert that knows its environment.
     """
-    refuse_to_replace(path)
+    check_new_target(path)
     if not is_log(path):
         # Plain arrays have no place for corrections, without which a detour would be imitated.
         config = config.model_copy(update={"expert": config.expert.model_copy(update={"detours": 0})})
@@ -69,10 +69,10 @@ def _default_source(config: Config) -> str:
 
 def generate_from_run(trained: TrainedPolicy, path: Path, least: float | None) -> ActionLog:
     """Play `expert.episodes` episodes with a trained policy, and write those that score at least `least` to `path`."""
-    refuse_to_replace(path)
+    check_new_target(path)
     config = trained.config
     # Derive the seeds from the weights, since this run may have learnt from another policy's demonstrations.
-    first = FIRST_GAME_OF_A_RUN + (zlib.crc32(trained.policy.head.weight.numpy().tobytes()) << 20)
+    first = FIRST_GENERATED_EPISODE + (zlib.crc32(trained.policy.head.weight.numpy().tobytes()) << 20)
     numbers = range(first, first + config.expert.episodes)
     played = Evaluator.of(trained.policy, config).play(numbers, Purpose.DEMONSTRATION)
     kept = [episode for episode in played if least is None or episode.score >= least]

@@ -82,7 +82,7 @@ def make_guide(log: ActionLog, config: Config) -> Guide:
         # For the same reason, a recording that just stops is complete within a step of its end.
         just_stops = not (step.reward or step.terminated)
         goal = max(1, len(places) - pace) if just_stops else len(places) - 1
-    actions = episode.taught_actions()[: len(places) - 1]
+    actions = episode.expert_actions()[: len(places) - 1]
     return Guide(np.array(places), np.array(actions), goal, pace)
 
 

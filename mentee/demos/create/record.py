@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from mentee.actors.envs.factory import make_unlimited, visible
+from mentee.actors.envs.factory import make_unlimited, with_rendering
 from mentee.actors.envs.rewindable import RewindableEnv, SavedState
 from mentee.core.errors import MenteeError
-from mentee.core.seeds import FIRST_RECORDED_GAME, Purpose, derive_seed
+from mentee.core.seeds import FIRST_RECORDED_EPISODE, Purpose, derive_seed
 from mentee.core.settings import Config
 from mentee.demos.create.keyboard import Keyboard
 from mentee.demos.create.window import HELP, play_in_window
@@ -33,7 +33,7 @@ def record(
     if not 0 < speed <= 100:
         raise MenteeError("--speed should be above 0, and at most 100.")
     episodes = list(read_log(path, config.env).games) if path.exists() else []
-    with make_unlimited(visible(config.env)) as emulator:
+    with make_unlimited(with_rendering(config.env)) as emulator:
         env = RewindableEnv(emulator, config.seed)
         _check_that_it_repeats(env)
         keyboard = Keyboard(env.choices, emulator.action_names, keys)
@@ -49,7 +49,7 @@ def record(
 
 def _fresh_starts(config: Config, recorded: int, env: RewindableEnv) -> Iterator[SavedState]:
     """Yield the first states of new episodes, with seeds that follow those of the `recorded` ones."""
-    for number in count(FIRST_RECORDED_GAME + recorded):
+    for number in count(FIRST_RECORDED_EPISODE + recorded):
         seed = derive_seed(config.seed, Purpose.DEMONSTRATION, number)
         yield SavedState(seed, actions=env.actions[:0], score=0, snapshot=None)
 

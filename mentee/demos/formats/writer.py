@@ -46,7 +46,7 @@ def is_log(target: Path) -> bool:
     return target.suffix.lower() == ".json"
 
 
-def refuse_to_replace(target: Path) -> None:
+def check_new_target(target: Path) -> None:
     """Raise unless `target` is a new path, in a format that can be written."""
     if not is_log(target) and target.suffix.lower() != ".npz":
         check_dataset_name(target)
@@ -59,4 +59,4 @@ def _play_to_arrays(log: ActionLog, environment: EnvDescription) -> Iterator[Epi
     playback = play_back(enumerate(log.games, 1), environment.settings)
     for logged, played in zip(log.games, playback, strict=True):
         actions = np.array(played_actions(spaces.actions, logged))
-        yield from episodes_of(played.rollout, actions[logged.first_taught :], spaces)
+        yield from episodes_of(played.rollout, actions[logged.first_imitated_step :], spaces)

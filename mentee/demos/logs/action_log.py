@@ -111,7 +111,7 @@ class LoggedEpisode(_Annotatable):
         return InitialState(options, state)
 
     @property
-    def first_taught(self) -> int:
+    def first_imitated_step(self) -> int:
         """The index of the first step that is learnt from."""
         if self.initial_state is None:
             return self.lead_in
@@ -135,7 +135,7 @@ class LoggedEpisode(_Annotatable):
         rounding = 0.5 * 10 ** -max(decimals, 0)
         return math.isclose(replayed, self.score, rel_tol=1e-4, abs_tol=1e-4 + rounding)
 
-    def taught_actions(self) -> list[Any]:
+    def expert_actions(self) -> list[Any]:
         """Return the actions to imitate: those that were played, with the corrections in their place."""
         return [self.corrections.get(step, action) for step, action in enumerate(self.actions)]
 

@@ -72,12 +72,12 @@ class EpisodeRecorder:
     def _rollout(self, episode: LoggedEpisode) -> Rollout:
         spaces = self._emulator.spaces
         steps = self._steps
-        if len(steps) <= episode.first_taught:
+        if len(steps) <= episode.first_imitated_step:
             raise MenteeError("an episode ends within its lead_in")
-        taught = slice(episode.first_taught, len(steps))
+        taught = slice(episode.first_imitated_step, len(steps))
         observations = [self.first_observation, *(step.observation for step in steps)]
         rollout = Rollout.of_episode(
-            spaces.stack_observations(observations[episode.first_taught :]),
+            spaces.stack_observations(observations[episode.first_imitated_step :]),
             spaces.stack,
             spaces.actions.from_env(np.array(episode.actions[taught])),
             np.array([step.reward for step in steps[taught]]),
@@ -85,7 +85,7 @@ class EpisodeRecorder:
         )
         if not episode.corrections:
             return rollout
-        labels = spaces.actions.from_env(np.array(episode.taught_actions()[taught]))
+        labels = spaces.actions.from_env(np.array(episode.expert_actions()[taught]))
         return replace(rollout, labels=labels[:, None])
 
 
@@ -101,7 +101,7 @@ def play_back(
             yield recorder.finish(episode)
 
 
-def own_settings(recorded: EnvSettings, trusted: EnvSettings | None) -> EnvDescription:
+def describe_recorded_env(recorded: EnvSettings, trusted: EnvSettings | None) -> EnvDescription:
     """Describe the environment that a file names. Refuse one that would run code which `trusted` does not name too."""
     is_trusted = trusted is not None and all(
         getattr(recorded, name) == getattr(trusted, name) for name in ("id", "kwargs", "wrappers")
@@ -115,7 +115,7 @@ def replay_scores(log: ActionLog, trusted: EnvSettings | None) -> list[tuple[int
     """Replay each episode under the log's own settings, and return its length and score."""
     env = log.env.model_copy(update={"size": None, "frame_stack": None})
     results = []
-    with make_emulator(own_settings(env, trusted).settings) as emulator:
+    with make_emulator(describe_recorded_env(env, trusted).settings) as emulator:
         for number, episode in enumerate(log.games, 1):
             emulator.reset(episode.seed, episode.origin)
             rewards = [step.reward for step in checked_steps(emulator, episode, number)]

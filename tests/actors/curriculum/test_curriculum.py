@@ -29,7 +29,7 @@ def wary_but_for_the_last_pit(observation):
     return JUMP if cell + 1 in Ledge.PITS[:-1] or cell == 13 else RIGHT
 
 
-def test_practice_is_never_scored_and_goes_to_where_it_fails():
+def test_the_curriculum_is_never_scored_and_goes_to_where_it_fails():
     practice = {"expert.demos": ledge_games(), "expert.starts": 0.5, "expert.stretch": 4}
     config, curriculum, _ = curriculum_for(LEDGE, MAP, practice)
     first_cells, accounts = [], [SampleResult(), SampleResult()]
@@ -47,7 +47,7 @@ def test_practice_is_never_scored_and_goes_to_where_it_fails():
     assert set(curriculum.take_results()) == {True, False}
 
 
-def test_without_a_map_practice_passes_by_the_demonstrations_score():
+def test_without_a_map_the_curriculum_passes_by_the_demonstrations_score():
     config, curriculum, _ = curriculum_for(LEDGE, {"expert.demos": ledge_games(), "expert.starts": 0.5})
     account, arrivals = SampleResult(), []
     with closing(Slot(config.env, 0, 1, 0, curriculum=curriculum)) as slot:
@@ -92,7 +92,7 @@ def test_an_atari_start_shows_the_demonstrations_own_frame():
 
 @pytest.mark.parametrize("help_", [{}, {"expert.starts": 0.75, **MAP, "expert.progress": 0.1}])
 @pytest.mark.slow
-def test_practice_alone_teaches_what_the_real_start_does_not(help_):
+def test_the_curriculum_alone_teaches_what_the_real_start_does_not(help_):
     pits = [2, 5, 8, 11, 16, 19, 22, 25, 28]
     settings = {"expert.demos": ledge_games(pits=pits), "env.kwargs.pits": pits, "expert.weight": 0}
     # About half of a practising run's steps are played to reach its starts, so both learn from as many.
@@ -153,7 +153,7 @@ def test_settings_that_cannot_work_are_refused_before_training(record, settings,
     assert not Path("run").exists()
 
 
-def test_games_above_the_ceiling_are_counted_apart():
+def test_episodes_above_the_ceiling_are_counted_apart():
     result = mentee.evaluate(train("CartPole-v1", "ppo"), "eval.ceiling=20", episodes=30)
     low = [score for score in result["scores"] if score <= 20]
     assert (result["mean"], result["over_ceiling"]) == (pytest.approx(np.mean(low)), 30 - len(low))

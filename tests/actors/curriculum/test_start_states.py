@@ -107,7 +107,7 @@ def test_a_mujoco_game_may_begin_from_its_positions_and_velocities():
     np.testing.assert_allclose(frames(games("Hopper-v5", log)[0]), expected, atol=1e-5)
 
 
-def test_a_game_recorded_elsewhere_may_outlast_the_time_limit():
+def test_an_episode_recorded_elsewhere_may_outlast_the_time_limit():
     game = {"initial_state": {"numbers": HOLDING}, "actions": [[0.0, 0.0]] * 70 + RIGHT}
     assert games(SAVING, logged({"env": {"id": SAVING}, "games": [game]}))[0].rewards.sum() == 1
 

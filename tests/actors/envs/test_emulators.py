@@ -14,7 +14,7 @@ def settings_for(env_id, **settings):
 
 
 def play(emulator, seed, steps):
-    """Every frame and reward of a game of random actions, which are the same for any seed."""
+    """Every frame and reward of an episode of random actions, which are the same for any seed."""
     seen = [emulator.reset(seed)["image"].tobytes()]
     for action in np.random.default_rng(0).integers(emulator.spaces.actions.count, size=steps).tolist():
         step = emulator.step(action)
@@ -46,7 +46,7 @@ def test_frames_are_skipped_once_and_sticky_actions_follow_the_id(env_id, sticky
 
 
 @pytest.mark.parametrize(("game", "rom"), [("Breakout", "breakout"), ("SpaceInvaders", "space_invaders")])
-def test_the_score_is_the_raw_sum_of_a_whole_game(game, rom):
+def test_the_score_is_the_raw_sum_of_a_whole_episode(game, rom):
     slot = Slot(settings_for(f"{game}NoFrameskip-v4", noops=0, life_ends_episode=True), 0, 0, 0)
     ale = ALEInterface()
     ale.setFloat("repeat_action_probability", 0)

@@ -36,7 +36,7 @@ def redis(nodes, job):
 @pytest.mark.usefixtures("job")
 class TestASubmittedJob:
     def test_it_learns_the_users_environment_from_demonstrations(self, nodes):
-        # By chance alone, one game in 65,536 scores.
+        # By chance alone, one episode in 65,536 scores.
         until(lambda: (nodes.rows("job")[-1]["score"] or 0) >= 0.9, seconds=600)
         assert nodes.rows("job")[-1]["expert_steps"] == 8
 
@@ -123,5 +123,5 @@ def test_a_run_on_s3_resumes_on_another_node_after_a_sigkill(nodes):
         summary = json.loads(stored("summary.json"))
         assert summary["steps"] == summary["replay_steps"] == saved + 256
         assert summary["expert_steps"] == 8
-        assert "over 2 games" in nodes.laptop.run(f"{s3}; cd project; mentee eval {run} --episodes 2")
+        assert "over 2 episodes" in nodes.laptop.run(f"{s3}; cd project; mentee eval {run} --episodes 2")
         assert "Cannot use s3://none/run" in nodes.laptop.run(f"{s3}; mentee resume s3://none/run", status=1)

@@ -82,7 +82,7 @@ def test_cloning_leaves_the_policy_its_noise(name):
 
 @pytest.mark.parametrize(("terminates", "values"), [(True, [2.71, 1.9, 1]), (False, [10, 10, 10])])
 def test_the_values_start_at_the_demonstrations_own(terminates, values):
-    # The last state is the first again, so a game that ran out of time would have gone on for ever.
+    # The last state is the first again, so an episode that ran out of time would have gone on for ever.
     frames, ending = {VECTOR: np.eye(3, dtype=np.float32)[[0, 1, 2, 0]]}, np.array([False, False, terminates])
     game = Rollout.of_episode(frames, 1, np.zeros((3, 2), np.float32), np.ones(3), ending)
     sections = {"expert.release": True, "expert.cloning": 800, "expert.cloning_rate": 0.05, "expert.batch": 32}

@@ -94,7 +94,7 @@ def test_by_default_an_export_draws_as_eval_and_the_agent_do():
 
 
 @pytest.mark.parametrize("file", ["game.mp4", "my videos/game.webm"])
-def test_a_video_shows_the_first_game_and_changes_no_score(file):
+def test_a_video_shows_the_first_episode_and_changes_no_score(file):
     run = train("CartPole-v1", "ppo")
     scores = mentee.evaluate(run, episodes=3, video=file)["scores"]
     assert scores == mentee.evaluate(run, episodes=3)["scores"]

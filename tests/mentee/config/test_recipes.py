@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import mentee
 from mentee import MenteeError
 from mentee.config.recipes import bundled, read_overrides, read_recipe
 from mentee.config.reference import settings_page
@@ -111,3 +112,20 @@ def test_paths_may_have_spaces_and_a_tilde(tmp_path, monkeypatch):
     Path("my recipes/a b.yaml").write_text(RECIPE + "expert:\n  demos: ~/my games.npz\nnetwork:\n  weights: ~old run\n")
     config = config_of("~/my recipes/a b.yaml")
     assert (config.expert.demos, config.network.weights) == ([f"{tmp_path}/my games.npz"], f"{tmp_path}/~old run")
+
+
+@pytest.mark.parametrize(
+    ("name", "typed", "meant"),
+    [
+        ("ppo", "algo.n_steps", "algo.steps"),
+        ("dqn", "algo.n_steps", "algo.horizon"),
+        ("ppo", "algo.batch_size", "algo.minibatch"),
+        ("sac", "algo.batch_size", "algo.batch"),
+        ("sac", "algo.ent_coef", "algo.temperature"),
+        ("ppo", "total_timesteps", "stop.steps"),
+        ("dqn", "algo.buffer_size", "replay.capacity"),
+    ],
+)
+def test_a_name_from_another_library_is_translated(name, typed, meant):
+    with pytest.raises(mentee.MenteeError, match=rf"{typed} is not a setting. Did you mean {meant}\?"):
+        resolve(read_recipe("CartPole-v1"), read_overrides([f"algo.name={name}", f"{typed}=1"]))

@@ -27,7 +27,7 @@ def files(record, in_own_folder):
 def test_a_live_run_takes_more_in_and_keeps_them(tmp_path, cli, redis_url):
     with LiveRun.train(tmp_path / "run", *LIVE, "expert.demos=first.npz") as run:
         assert run.next_row()["expert_steps"] == 6
-        assert "Added 5 games" in cli("demos", "add", "run", "more.npz").stdout
+        assert "Added 5 episodes" in cli("demos", "add", "run", "more.npz").stdout
         run.next_row(lambda row: row["expert_steps"] == 21)
         assert add_to_run("run", Path("more.npz")) == 0
         with pytest.raises(MenteeError, match=r"other\.npz: its observations have shape"):
@@ -67,7 +67,7 @@ def test_a_run_that_is_moved_takes_nothing_in_twice(monkeypatch):
     assert run.summary["expert_steps"] == 21
 
 
-def test_games_without_rewards_do_not_join_a_replay_of_games_with_them(record):
+def test_episodes_without_rewards_do_not_join_a_replay_of_episodes_with_them(record):
     run = train(COUNTDOWN, "sac", "expert.demos=first.npz")
     with pytest.raises(MenteeError, match="has no rewards"):
         add_to_run(str(run.path), Path(saved(record(COUNTDOWN) | {"rewards": None})))

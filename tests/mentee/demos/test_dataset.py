@@ -10,10 +10,13 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+import mentee
 from mentee import MenteeError
+from mentee.actors.envs.base import Emulator
 from mentee.core.spaces import VECTOR
 from mentee.core.system.devices import CPU
 from mentee.demos.create.generate import generate_file
+from mentee.demos.formats import reader
 from mentee.demos.info import inspect
 from mentee.replay.buffer.buffer import ReplayBuffer
 from tests.support.demos import assert_same, games, logged, resolved, saved
@@ -161,7 +164,7 @@ def test_paths_may_hold_spaces_and_a_tilde_and_name_folders(plain, tmp_path, mon
         ("MountainCarContinuous-v0", "mountain-car-script"),
     ],
 )
-def test_a_generator_and_its_files_give_the_same_games(recipe, generator):
+def test_a_generator_and_its_files_give_the_same_episodes(recipe, generator):
     direct = games(recipe, generator, "expert.episodes=2")
     assert [bool(game.terminated[-1, 0]) for game in direct] == [True, True]
     for name in ("demos.json", "demos.npz"):
@@ -317,3 +320,17 @@ def test_all_of_a_large_set_is_drawn_from_evenly(monkeypatch, name, cloning, bat
     train("tests.envs:Countdown-v0", name, sizes, {"expert.cloning": cloning}, batches=batches)
     numbers = np.concatenate([examples.states[VECTOR][:, 0, 0] for examples in drawn]).astype(int)
     np.testing.assert_allclose(np.bincount(numbers) / len(numbers), 0.2, atol=0.03)
+
+
+@pytest.mark.parametrize("source", ["log", "script"])
+def test_a_demonstration_is_parsed_and_emulated_once_although_the_curriculum_needs_it_too(monkeypatch, source):
+    generate_file(*resolved("MountainCar-v0", "expert.episodes=3"), Path("car.json"))
+    parsed, emulated = [], []
+    read, step = reader._READERS[".json"], Emulator.step
+    monkeypatch.setitem(reader._READERS, ".json", lambda *call: parsed.append(call) or read(*call))
+    monkeypatch.setattr(Emulator, "step", lambda *call: emulated.append(call) or step(*call))
+    settings = {"expert.demos": "car.json" if source == "log" else "mountain-car-script", "expert.episodes": 3}
+    settings |= {"expert.starts": 0.1, "map.near": [0], "actors.count": 0, "env.count": 1}
+    with mentee.start("MountainCar-v0", settings, run_dir="run", quiet=True) as run:
+        assert len(emulated) == run.step(0)["expert_steps"] > 0
+    assert len(parsed) == (source == "log")

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import mentee
 from mentee import MenteeError
 from mentee.reporting import statistics
-from mentee.reporting.groups import grouped, read_runs
+from mentee.reporting.groups import group_runs, read_runs
 from tests.support.reports import HOSTILE, Page, write_run
 from tests.support.runs import train
 
@@ -36,7 +36,7 @@ def test_seeds_are_grouped_and_a_run_that_has_ended_keeps_its_last_score():
     for seed, scores in enumerate([[None, 10], [0, 2, 4], [0, 6, 8], [0, 1000, 1000]]):
         write_run(f"sweep/a{seed}", scores, seed, rate=1, clip=1)
     write_run("sweep/b", range(10_001), rate=2, clip=2)
-    slow, fast = grouped(read_runs(["sweep", "sweep/b"]))
+    slow, fast = group_runs(read_runs(["sweep", "sweep/b"]))
     assert [(group.label, len(group.runs)) for group in (slow, fast)] == [("algo.clip=1", 4), ("algo.clip=2", 1)]
     grid, estimate = statistics.curve(slow.runs, "score", "steps")
     assert (grid[0], estimate.middle[0], grid[-1], estimate.middle[-1]) == (200, 8, 300, 9)
@@ -74,14 +74,14 @@ def test_runs_that_keep_copies_of_different_demonstrations_are_not_seeds(record)
             train(
                 "CartPole-v1", "ppo", f"expert.demos={name}.npz", f"seed={seed}", run_dir=f"memory://demos/{name}{seed}"
             )
-    groups = [(group.label, len(group.runs)) for group in grouped(read_runs(["memory://demos"]))]
+    groups = [(group.label, len(group.runs)) for group in group_runs(read_runs(["memory://demos"]))]
     assert groups == [('expert.demos=["few"]', 2), ('expert.demos=["many"]', 2)]
 
 
 def test_a_schedule_is_shown_as_one_and_a_small_score_by_its_digits():
     for name, setting in (("a", "algo.rate=0.5"), ("b", "schedule.algo.rate=[[0,0.5],[9,0]]")):
         train("tests.envs:Countdown-v0", "ppo", setting, run_dir=name)
-    assert [group.label for group in grouped(read_runs("ab"))] == [
+    assert [group.label for group in group_runs(read_runs("ab"))] == [
         "algo.rate=0.5",
         "algo.rate=schedule [[0, 0.5], [9, 0.0]]",
     ]

@@ -64,7 +64,7 @@ def test_success_and_the_demonstrations_score_are_shown_everywhere(capsys, flag)
     assert (result["success"], result["demos/score"]) == (result["mean"], 1)
     app(["eval", "run", "--episodes", "10"], standalone_mode=False)
     said = capsys.readouterr().out
-    assert f"{result['success']:.0%} of the games succeeded" in said
+    assert f"{result['success']:.0%} of the episodes succeeded" in said
     assert "The demonstrations average 1.00, and 100% of them succeed" in said
 
     page = Path(mentee.report(run)).read_text()
@@ -129,4 +129,4 @@ def test_episodes_that_never_end_are_pointed_out_early(cli, monkeypatch):
     first = next(number for number, line in enumerate(lines) if "No episode has ended" in line)
     assert "env.max_steps" in lines[first]
     assert "steps/s" in lines[first + 1]
-    assert "2 of the games had not ended" in cli("eval", "run", "eval.max_steps=9", "--episodes", 2).stdout
+    assert "2 of the episodes had not ended" in cli("eval", "run", "eval.max_steps=9", "--episodes", 2).stdout

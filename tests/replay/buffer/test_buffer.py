@@ -49,13 +49,13 @@ def check_paths(diary, paths):
 @given(diaries, st.integers(1, 7), st.integers(1, 3))
 def test_frame_rows_give_each_steps_state_and_successor(diary, length, width):
     for _ in range(3):
-        rollout = Rollout.side_by_side([diary.play(length, range(width)), diary.play(length, [width])])
+        rollout = Rollout.concatenate([diary.play(length, range(width)), diary.play(length, [width])])
         stacks = np.array(diary.read(rollout.frames()))[rollout.frame_rows()]
         for number, stack in zip(rollout.actions.flat, stacks.reshape(rollout.steps, -1).tolist(), strict=True):
             assert (stack[:-1], stack[1:]) == (diary.steps[number].state, diary.steps[number].successor)
 
 
-def test_a_game_starts_a_new_stack_after_a_lost_life():
+def test_an_episode_starts_a_new_stack_after_a_lost_life():
     diary, terminated = Diary(), np.array([False, True, False, False])
     game = Rollout.of_episode({"vector": np.arange(5.0)[:, None]}, 2, np.zeros(4, int), np.zeros(4), terminated)
     stacks = np.array(diary.read(game.frames()))[game.frame_rows()[:, 0]]

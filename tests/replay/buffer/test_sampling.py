@@ -139,7 +139,7 @@ def test_an_expert_set_that_does_not_fit_rotates_evenly(lengths, capacity, image
         drawn += tail.buffer.examples(7).actions.tolist()
         tail.rotate()
     shares = np.bincount(drawn, minlength=sum(lengths)) / len(drawn) * sum(lengths)
-    # Whole games come in, so a step's stay varies by up to a game in a cacheful. The rest is sampling noise.
+    # Whole episodes come in, so a step's stay varies by up to an episode in a cacheful. The rest is sampling noise.
     np.testing.assert_allclose(shares, 1, atol=max(lengths) / capacity + 0.1)
     assert sum(game.steps for game in taken) == pytest.approx(len(drawn), abs=max(lengths))
 

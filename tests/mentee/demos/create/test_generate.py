@@ -33,7 +33,7 @@ def test_exploring_and_then_following_give_winning_games_from_different_starts()
     log = json.loads(Path(ledge_games(episodes=12)).read_text())
     assert list(scores_in_gymnasium(log)) == [1] * 12
     assert len({game["seed"] for game in log["games"]}) == 12
-    # The beam's phase differs, so one game's presses do not serve for all.
+    # The beam's phase differs, so one episode's presses do not serve for all.
     assert len({tuple(game["actions"]) for game in log["games"]}) > 2
     assert log["search_steps"] > sum(len(game["actions"]) for game in log["games"])
     assert Path(ledge_games("again.json", episodes=12)).read_text() == Path("ledge.json").read_text()
@@ -43,7 +43,7 @@ def test_detours_are_recovered_from_and_corrected():
     settings = {"expert.demos": ledge_games(episodes=1), "expert.detours": 0.2, "expert.episodes": 5}
     log = generate_file(*resolved(LEDGE, MAP, settings), Path("more.json"))
     assert list(scores_in_gymnasium(log.model_dump())) == [1] * 5
-    assert any(game.taught_actions() != game.actions for game in log.games)
+    assert any(game.expert_actions() != game.actions for game in log.games)
 
 
 def test_a_recording_at_another_frame_skip_is_searched_once_and_kept(shared):
@@ -113,7 +113,7 @@ def test_a_search_on_ray_finds_what_one_process_does(request):
     assert "8 at a time" in said[0]
 
 
-def test_a_runs_games_and_its_gaps_begin_where_no_demonstration_did(cli, monkeypatch):
+def test_a_runs_episodes_and_its_gaps_begin_where_no_demonstration_did(cli, monkeypatch):
     cli("demos", "generate", "MountainCar-v0", "script.json")
     run = train("MountainCar-v0", "ppo", "expert.demos=script.json", "env.max_steps=5").path
     heir = train("MountainCar-v0", "ppo", "env.max_steps=5", run_dir="heir").path

@@ -75,7 +75,7 @@ def games_in(name):
     return json.loads(Path(name).read_text())["games"] if Path(name).exists() else []
 
 
-def test_a_recorded_game_outlives_a_crash_and_trains_an_agent(display):
+def test_a_recorded_episode_outlives_a_crash_and_trains_an_agent(display):
     with recording(display, *CLIFF) as player:
         player.tap("Up", "Up", "Up", "BackSpace", "BackSpace", *AROUND_THE_CLIFF[1:])
         until(lambda: games_in("cliff.json"), 30)
