@@ -1,12 +1,9 @@
 site_name: Mentee
 site_description: Reinforcement learning from a few demonstrations, on one machine or a Ray cluster
-# So that the built site also works from the disk.
-use_directory_urls: false
 
 theme:
-  name: material
-  font: false # a web font would be fetched from another host
-  features: [navigation.sections, content.code.copy, search.highlight]
+  name: readthedocs
+  navigation_depth: 2
 
 nav:
   - index.md
@@ -50,8 +47,7 @@ validation:
 
 markdown_extensions:
   - tables
-  - pymdownx.highlight
-  - pymdownx.superfences
+  - fenced_code
   - toc:
       permalink: true
       toc_depth: 3

@@ -15,7 +15,7 @@ from benchmarks.learning_runs import Outcome, Trial, run_trials
 from mentee.core.system.devices import usable_cores
 
 ON_POLICY = ["a2c", "acktr", "trpo", "ppo", "ppo algo.variant=kl", "impala"]
-OFF_POLICY = ["sac", "sac algo.variant=original", "pcl", "pcl algo.variant=unified", "trust-pcl"]
+OFF_POLICY = ["sac", "sac algo.variant=original", "dqn", "pcl", "pcl algo.variant=unified", "trust-pcl"]
 
 
 class Row(NamedTuple):

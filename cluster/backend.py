@@ -17,6 +17,9 @@ class Backend(Protocol):
     def train(self, seconds: float) -> Report:
         """Run the training loop for about this long, after replacing any part that has been lost."""
 
+    def note_pause(self, seconds: float) -> None:
+        """Leave these seconds out of the run's clock, since the user's own program spent them."""
+
     def snapshot(self) -> Snapshot | None:
         """Return what the next checkpoint should hold, or None while the learner is being replaced."""
 

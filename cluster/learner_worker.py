@@ -105,8 +105,8 @@ class LearnerWorker:
         self._loop.buffers.connect(store)
         self._loop.sampler.drop_batches_in_flight()
 
-    def train(self, seconds: float) -> Report:
-        report = self._loop.run(seconds)
+    def train(self, seconds: float, paused: float) -> Report:
+        report = self._loop.run(seconds, paused)
         if report.progress.steps and self._log_throttle.is_due():
             measures = ", ".join(f"{name} {value:.6g}" for name, value in report.measures.items())
             _log.info(f"{report.progress.steps:,} steps, {measures}")

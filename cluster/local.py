@@ -82,7 +82,7 @@ class LocalBackend(Supervisor):
         return None
 
     def _run_loop(self, seconds: float) -> Report:
-        return self._learner.train(seconds)
+        return self._learner.train(seconds, self._paused_seconds)
 
     def _handle_loss(self, loss: MenteeError) -> None:
         self._store = None

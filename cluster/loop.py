@@ -39,12 +39,15 @@ class TrainingLoop:
         self._totals = SampleResult()
         self._events: list[Episode | Update] = []
 
-    def run(self, seconds: float) -> Report:
-        """Train for about this long, or until the run should stop or be evaluated."""
+    def run(self, seconds: float, paused: float = 0) -> Report:
+        """Train for about this long, or until the run should stop or be evaluated.
+
+        The run's clock goes on between calls, except for `paused`: the total time so far that the user has held it up.
+        """
         progress = self.progress
         started = perf_counter()
         if self._clock_origin is None:
-            self._clock_origin = started - progress.seconds
+            self._clock_origin = started - paused - progress.seconds
         every = self._config.eval.every
         next_evaluation = (progress.steps // every + 1) * every if every else math.inf
         now = started
@@ -55,7 +58,7 @@ class TrainingLoop:
                 self._train_on_one_batch()
             self.buffers.rotate_demonstrations()
             now = perf_counter()
-            progress.seconds = now - self._clock_origin
+            progress.seconds = now - paused - self._clock_origin
         return self._report()
 
     def _train_on_one_batch(self) -> None:

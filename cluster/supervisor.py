@@ -41,6 +41,7 @@ class Supervisor(ABC):
         # A new learner repeats the steps since the last checkpoint. Only progress beyond this is a sign of health.
         self._furthest = Progress()
         self._healthy_seconds = 0.0
+        self._paused_seconds = 0.0
         self._just_lost = False
         self._trained_at = monotonic()
 
@@ -54,6 +55,9 @@ class Supervisor(ABC):
         faults = self._notices + report.faults
         self._notices = []
         return replace(report, measures=report.measures | {"restarts": self._restarts}, faults=faults)
+
+    def note_pause(self, seconds: float) -> None:
+        self._paused_seconds += seconds
 
     @abstractmethod
     def _repair(self) -> str | None:

@@ -28,6 +28,11 @@ class OffPolicySettings(AlgorithmSettings):
 SettingsT = TypeVar("SettingsT", bound=OffPolicySettings)
 
 
+def are_off_policy(settings: AlgorithmSettings) -> bool:
+    """Whether these are an off-policy algorithm's settings. This needs no class, which a stored run may lack."""
+    return OffPolicySettings.model_fields.keys() <= settings.model_dump().keys()
+
+
 class OffPolicy(Algorithm[SettingsT]):
     """The base class of off-policy algorithms. A subclass writes `update`, and `learn` calls it as often as is due.
 

@@ -143,7 +143,7 @@ class RayBackend(Supervisor):
         # With a Redis of the user's own, training never calls the replay actor, and would not notice its loss.
         if any(actor.killed for actor in self._actors.values()):
             raise Lost("it stopped answering")
-        return fetch(self._learner.train.remote(seconds))
+        return fetch(self._learner.train.remote(seconds, self._paused_seconds))
 
     def _sync_with_control(self) -> None:
         """Publish the run's status, and apply any command that has come."""

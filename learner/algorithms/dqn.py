@@ -88,6 +88,8 @@ class DQN(OffPolicy[DQNSettings]):
             return "it has a value for each action, so it needs Discrete ones"
         if config.expert.demos and config.expert.advantage != "simple":
             return "its margin loss weighs all expert actions alike; set expert.advantage=simple"
+        if config.expert.demos and any(config.values_of("expert", "smoothing")):
+            return "its margin loss has no probabilities to smooth; set expert.smoothing=0"
         return super().objection(config, spaces)
 
     def __init__(self, context: Context) -> None:

@@ -3,6 +3,8 @@
 import json
 from typing import Any
 
+from pydantic import create_model
+
 from mentee.config.defaults import with_evaluation_mode
 from mentee.config.recipes import Tree, section_of
 from mentee.config.validate import validate
@@ -10,7 +12,7 @@ from mentee.core.errors import MenteeError
 from mentee.core.settings import AlgorithmSettings, Config
 from mentee.core.urls import without_password
 from mentee.core.user_code import is_code
-from mentee.learner.algorithms import find_algorithm
+from mentee.learner.algorithms import ALGORITHMS, find_algorithm
 
 
 def to_stored(config: Config) -> Tree:
@@ -31,8 +33,13 @@ def from_stored(tree: Tree) -> Config:
     name = section_of(tree, "algo").get("name")
     if isinstance(name, str) and is_code(name):
         return validate(tree, _UserAlgorithmSettings)
-    algorithm = find_algorithm(str(name))
-    return validate(with_evaluation_mode(tree, algorithm), algorithm.Settings)
+    return validate(with_stored_evaluation_mode(tree), find_algorithm(str(name)).Settings)
+
+
+def with_stored_evaluation_mode(tree: Tree) -> Tree:
+    """Return stored settings with `eval.greedy` decided. A built-in algorithm's run may hold null there."""
+    algorithm = ALGORITHMS.get(str(section_of(tree, "algo").get("name")))
+    return with_evaluation_mode(tree, algorithm) if algorithm else tree
 
 
 def check_storable(config: Config) -> None:
@@ -48,10 +55,14 @@ def check_storable(config: Config) -> None:
                 ) from None
 
 
-class _UserAlgorithmSettings(AlgorithmSettings):
-    """Stands in for the settings of an algorithm that is not imported. Its own are kept, unchecked."""
-
-    model_config = AlgorithmSettings.model_config | {"extra": "allow"}
+# Stands in for the settings of an algorithm that is not imported. Only the name is checked, since the algorithm may have
+# added any other setting, or declared it anew.
+_unchecked: Tree = {
+    name: (Any, field.default) for name, field in AlgorithmSettings.model_fields.items() if name != "name"
+}
+_UserAlgorithmSettings = create_model(
+    "_UserAlgorithmSettings", __base__=AlgorithmSettings, __cls_kwargs__={"extra": "allow"}, **_unchecked
+)
 
 
 def _kwargs_owners(config: Config) -> list[tuple[str, Tree]]:

@@ -86,7 +86,7 @@ def declarations(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str
 def _check_schedules(config: Config, algorithm: _Algorithm) -> None:
     for (section, name), points in config.schedule.curves().items():
         settings = getattr(config, section)
-        if name in (settings.model_extra or ()):  # a setting of an algorithm that is not imported
+        if settings.model_extra is not None:  # the unchecked settings of an algorithm that is not imported
             continue
         key = f"schedule.{section}.{name}"
         fields = type(settings).model_fields

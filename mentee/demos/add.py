@@ -5,8 +5,9 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from mentee.actors.envs.factory import describe_env
 from mentee.cluster.ray.job_folder import is_scratch
-from mentee.config.resolve import resolve
+from mentee.config.stored import from_stored
 from mentee.core.errors import MenteeError
 from mentee.core.settings import EnvSettings
 from mentee.core.spaces import Spaces
@@ -27,13 +28,14 @@ def add_to_run(run: str, path: Path) -> int:
     if "://" in run.removeprefix("file://"):
         raise MenteeError("A storage URI does not lead to a live run. Feed that through a set:NAME.")
     folder = RunFolder(run)
-    config, policy_spec, _ = resolve(folder.read_whole_config(), {})
+    config = from_stored(folder.read_whole_config())
     if not config.expert.demos:
         raise MenteeError(f"{run} trains without demonstrations. Resume it with expert.demos={path}.")
+    spaces = describe_env(config.env, config.actors.timeout).spaces
     unrewarded = "demos/score" not in folder.last_row()
-    checked = DemoDataset(config, policy_spec.spaces, imitates_unrewarded=unrewarded)
+    checked = DemoDataset(config, spaces, imitates_unrewarded=unrewarded)
     copies = {}
-    for file, suffix, data in _portable_files(path, config.env, policy_spec.spaces):
+    for file, suffix, data in _portable_files(path, config.env, spaces):
         copy = folder.added / f"{hashlib.sha256(data).hexdigest()[:16]}{suffix}"
         if not copy.exists():
             checked.add_file(file)

@@ -117,7 +117,8 @@ def _findings(episodes: list[_Episode], resolved: Resolved) -> Iterator[_Finding
         text = f"The task pays for coming within {goal.radius:.3g} of its goal, so hindsight applies"
         yield _Finding(text, {"algo.goal": goal} | algorithm.if_goal)
     elif sparse:
-        exploring = {"expert.smoothing": _SPARSE_SMOOTHING} if spaces.discrete and algorithm.releases else {}
+        has_probabilities = spaces.discrete and resolved.policy_spec.head != "action_values"
+        exploring = {"expert.smoothing": _SPARSE_SMOOTHING} if has_probabilities and algorithm.releases else {}
         yield _Finding("The demonstrations' rewards are sparse", algorithm.if_sparse | exploring)
     # A pretrained policy must keep the inputs that it was trained on. A grid's cells agree only by chance.
     grid = any(len(part.shape) == 3 for part in spaces.vector_parts)

@@ -26,7 +26,7 @@ from mentee.demos.formats.reader import find_files, naming_the_file, read
 from mentee.demos.logs.action_log import ActionLog, LoggedEpisode
 from mentee.demos.logs.playback import PlayedEpisode, misfit, play_back
 from mentee.demos.provenance import check_declaration
-from mentee.learner.algorithms import find_algorithm
+from mentee.learner.off_policy import are_off_policy
 from mentee.replay.store.chunks import Chunk, pack
 from mentee.replay.store.spool import ChunkFile
 
@@ -215,8 +215,7 @@ class DemoDataset:
         if np.isnan(rollout.rewards).any():
             if expert.advantage != "simple":
                 return "has no rewards; set expert.advantage=simple"
-            off_policy = find_algorithm(self.config.algo.name).off_policy
-            replayed = off_policy and any(self.config.values_of("expert", "share"))
+            replayed = are_off_policy(self.config.algo) and any(self.config.values_of("expert", "share"))
             if replayed and not (expert.release and self.imitates_unrewarded):
                 return "has no rewards, so it cannot be replayed; set expert.share=0 and expert.weight=1 to imitate it"
         elif expert.advantage == "reward" and rollout.returns is not None and rollout.returns.min() < 0:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mentee.config.diff import comparable, differing_keys
+from mentee.config.stored import with_stored_evaluation_mode
 from mentee.core.errors import MenteeError, notify
 from mentee.core.system.files import parse_row, whole_lines
 from mentee.run.folder import RunFolder
@@ -43,7 +44,7 @@ def read_runs(locations: Iterable[str | os.PathLike[str]]) -> list[RunMetrics]:
         raise MenteeError(f"A report takes from 1 to {_MOST_RUNS:,} runs, not {len(found):,}.")
     runs = []
     for folder in map(RunFolder, found):
-        settings = comparable(folder.read_config(), folder.path)
+        settings = comparable(with_stored_evaluation_mode(folder.read_config()), folder.path)
         settings.pop("seed", None)
         runs.append(RunMetrics(folder.name, settings, _read_columns(folder)))
     return runs

@@ -47,6 +47,11 @@ def pretrained_weights(config: Config, policy_spec: PolicySpec) -> Arrays:
     folder.read_config()  # checks that it is a run, and downloads a remote one's checkpoints
     manifest, state = folder.checkpoints.load()
     check_same_meaning(policy_spec, manifest.policy_spec, config.env.id, f"network.weights: {folder.location}")
+    if (manifest.policy_spec.head == "action_values") != (policy_spec.head == "action_values"):
+        raise MenteeError(
+            f"network.weights: {folder.location} cannot start a {config.algo.name} run. "
+            "One of the two networks gives action values, as DQN's does, and the other gives probabilities."
+        )
     wanted = {
         POLICY_PREFIX + name: tuple(tensor.shape)
         for name, tensor in Policy.for_acting(policy_spec).state_dict().items()

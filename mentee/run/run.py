@@ -2,7 +2,7 @@
 
 import errno
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
@@ -78,6 +78,7 @@ class Run:
         self._evaluation: Row = {}  # the metrics of the newest evaluation
         self._stop_request: str | None = None  # the reason, if the stop was asked for from outside the loop
         self._open_metrics()
+        self._idle_since = monotonic()
 
     @property
     def done(self) -> bool:
@@ -92,7 +93,8 @@ class Run:
     def step(self, seconds: float = _STEP_SECONDS) -> dict[str, Any]:
         """Train for a while, and return the run's metrics so far.
 
-        Checkpoints, evaluations and rows of metrics are written when they are due.
+        Checkpoints, evaluations and rows of metrics are written when they are due. The time between two calls does not
+        count towards the run's seconds.
 
         Args:
             seconds: About how long to train for. Training goes in whole batches.
@@ -101,8 +103,10 @@ class Run:
             The metrics by name or, once the run is `done`, its summary.
         """
         if not self.result:
+            self._backend.note_pause(monotonic() - self._idle_since)
             with self._generators:
                 self._step(seconds)
+            self._idle_since = monotonic()
         return dict(self.result.summary) if self.result else self._row(self._whole)
 
     def train(self) -> Result:
@@ -132,11 +136,13 @@ class Run:
         try:
             if error is None:
                 self.stop()
-            # A second Ctrl-C ends the run at once.
-            elif not self.result and (isinstance(error, Exception) or not self._stop_request):
-                self._save_after(error)
+        except BaseException as error_in_stopping:
+            error = error_in_stopping
+            raise
         finally:
-            self._log.close()
+            with closing(self._log):
+                if error is not None:
+                    self._save_after(error)
 
     def _step(self, seconds: float) -> None:
         config = self._spec.config
@@ -188,6 +194,9 @@ class Run:
     def _reason_to_stop(self, report: Report) -> str | None:
         if not self._stop_request and (is_asked_to_stop(self._folder) or self._callbacks.want_to_stop):
             self._stop_request = "stopped"
+        was_at_limit_from_the_start = report.reason_to_stop in LIMITS and not self._whole.seconds
+        if was_at_limit_from_the_start:
+            return report.reason_to_stop
         return self._stop_request or report.reason_to_stop
 
     def _open_metrics(self) -> None:
@@ -222,8 +231,11 @@ class Run:
         return snapshot
 
     def _save_after(self, error: BaseException) -> None:
+        is_second_signal = self._stop_request and not isinstance(error, Exception)
+        if self.result or is_second_signal:
+            return
         # If saving fails too, the first error is still the one to report.
-        with suppress(Exception):
+        with suppress(Exception), stopping_on_signals(self._request_stop):
             if self._save():
                 self._display.say(f"Saved a checkpoint. Go on with: mentee resume {self._folder.location}")
         if isinstance(error, OSError) and error.errno in _OUT_OF_SPACE:

@@ -20,6 +20,8 @@ from mentee.cluster.ray.runtime_env import users_files
 from mentee.core import user_code
 from mentee.core.messages import Weights
 from mentee.core.nn.policy import Policy
+from mentee.core.settings import Adjustable, Fraction
+from mentee.demos.add import add_to_run
 from mentee.learner.algorithms import ALGORITHMS
 from mentee.learner.algorithms.ppo import PPO
 from tests.conftest import ROOT
@@ -99,6 +101,24 @@ def test_a_class_without_a_name_resumes_when_it_is_given_again():
     with pytest.raises(MenteeError, match=r"algo\.name: Mine@\w+ was given from Python"):
         mentee.resume(run, "stop.steps=1024")
     assert mentee.resume(run, {"algo.name": make()}, "stop.steps=1024", quiet=True).summary["steps"] == 1024
+
+
+def test_it_may_declare_an_inherited_setting_anew():
+    class Annealed(PPO):
+        class Settings(PPO.Settings):
+            gamma: Adjustable[Fraction] = 0.9
+
+    schedule = {"algo.name": Annealed, "schedule.algo.gamma": [[0, 0.9], [512, 0.99]]}
+    run = mentee.train("CartPole-v1", schedule, *BRIEFLY, run_dir="run", quiet=True)
+    assert len(mentee.evaluate(run, episodes=1)["scores"]) == 1
+    assert mentee.resume(run, {"algo.name": Annealed}, "stop.steps=1024", quiet=True).summary["steps"] == 1024
+
+
+def test_demonstrations_are_added_to_its_run_without_its_class():
+    settings = {"algo.name": type("Mine", (PPO,), {}), "expert.demos": "mountain-car-script", "expert.cloning": 1}
+    mentee.train("MountainCar-v0", settings, *BRIEFLY, run_dir="run", quiet=True)
+    user_code.given.clear()
+    assert add_to_run("run", ROOT / "tests" / "stored" / "0.1.0" / "mountain-car.json") > 0
 
 
 def test_its_exploration_is_what_the_actors_use():

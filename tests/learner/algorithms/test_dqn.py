@@ -2,12 +2,15 @@
 
 import copy
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
 
+import mentee
 from mentee.core.nn.distributions import RULED_OUT, EpsilonGreedy
 from mentee.core.spaces import VECTOR
+from mentee.run.folder import RunFolder
 from tests.support import slow
 from tests.support.algorithms import GAMMA, build, random_rollout, vector_spaces
 from tests.support.probes import assert_gradients, intercept_gradients, scramble, watch
@@ -75,3 +78,15 @@ def test_it_takes_the_best_action_or_with_chance_epsilon_any_allowed_one(epsilon
     np.testing.assert_allclose(np.bincount(actions, minlength=4) / len(actions), expected, atol=0.01)
     np.testing.assert_allclose(log_probs.exp(), expected[actions], atol=1e-3)
     assert (distribution.sample(torch.zeros(4))[0] == 2).all()
+
+
+def test_label_smoothing_is_neither_chosen_nor_accepted():
+    lake = gymnasium.make("FrozenLake-v1", is_slippery=False)
+    actions = [1, 1, 2, 1, 2, 2]
+    observations = [lake.reset(seed=0)[0], *(lake.step(action)[0] for action in actions[:-1])]
+    np.savez("lake.npz", observations=observations, actions=actions, rewards=[0] * 5 + [1], dones=[0] * 5 + [1])
+    settings = "algo.name=dqn", "expert.demos=lake.npz", "expert.cloning=1", "actors.count=0", "stop.steps=1"
+    mentee.train("FrozenLake-v1", *settings, run_dir="run", quiet=True)
+    assert RunFolder("run").read_config()["expert"]["smoothing"] == 0
+    with pytest.raises(mentee.MenteeError, match="no probabilities to smooth"):
+        mentee.train("FrozenLake-v1", *settings, "expert.smoothing=0.1")

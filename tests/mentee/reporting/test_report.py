@@ -43,6 +43,14 @@ def test_seeds_are_grouped_and_a_run_that_has_ended_keeps_its_last_score():
     assert statistics.final(fast.runs, "score").middle == 10_000
 
 
+def test_a_stored_null_for_the_evaluation_mode_means_the_algorithms_own():
+    for name, greedy in {"undecided": "null", "decided": "false"}.items():
+        write_run(name, [1])
+        with open(f"{name}/config.yaml", "a") as config:
+            config.write(f"eval: {{greedy: {greedy}}}")
+    assert [len(group.runs) for group in group_runs(read_runs(["undecided", "decided"]))] == [2]
+
+
 def test_the_page_stands_alone_and_users_text_stays_text(cli):
     write_run(HOSTILE, [1, 2], note=HOSTILE)
     write_run("other", [3, 1234.5], note="plain")

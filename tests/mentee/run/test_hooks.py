@@ -190,6 +190,8 @@ def test_weights_that_do_not_fit_are_refused():
     ):
         with pytest.raises(MenteeError, match=message):
             train("CartPole-v1", "ppo", "network.weights=first", change)
+    with pytest.raises(MenteeError, match="gives action values"):
+        train("CartPole-v1", "dqn", "network.weights=first")
     assert not Path("run").exists()
 
 

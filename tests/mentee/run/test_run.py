@@ -1,11 +1,16 @@
 """A run that the user's program steps, saves and restores."""
 
+import errno
+import os
 import random
+import signal
+import time
 
 import numpy as np
 import pytest
 
 import mentee
+from mentee.run.folder import RunFolder
 from tests.support.runs import BATCH, state, tiny, train
 
 ONE_BATCH = 1e-9  # seconds
@@ -76,3 +81,42 @@ def test_it_steps_on_ray(shared_ray):
     with start("ppo", "actors.count=2") as run:
         assert [run.step(ONE_BATCH)["steps"] for _ in range(2)] == [BATCH, 2 * BATCH]
     assert (run.result.summary["actors"], run.result.summary["steps"]) == (2, 2 * BATCH)
+
+
+def test_the_time_between_steps_is_not_the_runs():
+    with start() as run:
+        run.step(ONE_BATCH)
+        began = time.monotonic()
+        before = run.step(ONE_BATCH)["seconds"]
+        time.sleep(0.5)
+        after = run.step(ONE_BATCH)["seconds"]
+        assert 0 < after - before < time.monotonic() - began - 0.5
+
+
+def test_opening_a_finished_run_leaves_it_finished():
+    train("CartPole-v1", "ppo")
+    with mentee.restore("run", quiet=True) as restored:
+        pass
+    assert restored.result.summary["reason"] == "steps"
+
+
+def test_a_signal_does_not_cut_short_the_checkpoint_after_an_error(monkeypatch):
+    write = RunFolder.write_checkpoint
+
+    def write_after_a_signal(*arguments):
+        os.kill(os.getpid(), signal.SIGINT)
+        write(*arguments)
+
+    with pytest.raises(ZeroDivisionError), start() as run:
+        run.step(ONE_BATCH)
+        monkeypatch.setattr(RunFolder, "write_checkpoint", write_after_a_signal)
+        raise ZeroDivisionError
+    assert RunFolder("run").checkpoints.manifest().progress.steps == BATCH
+
+
+def test_a_full_disk_on_leaving_the_block_is_named(monkeypatch):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with pytest.raises(mentee.MenteeError, match="Cannot write in"), start():
+        monkeypatch.setattr(RunFolder, "write_summary", fail)
