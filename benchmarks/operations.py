@@ -44,18 +44,18 @@ def trained(recipe: str, *settings: str) -> Path | str:
     return mentee.train(recipe, "actors.count=0", *settings, run_dir="run", quiet=True).path
 
 
-def evaluate_cartpole(games: int) -> Job:
-    return command("eval", trained("CartPole-v1"), "--episodes", games)
+def evaluate_cartpole(episodes: int) -> Job:
+    return command("eval", trained("CartPole-v1"), "--episodes", episodes)
 
 
-def evaluate_doom(games: int) -> Job:
+def evaluate_doom(episodes: int) -> Job:
     # An untrained agent, cut where a trained one arrives.
     run = trained("my-way-home", "expert.demos=[]", "stop.steps=1")
-    return command("eval", run, "eval.max_steps=70", "--episodes", games)
+    return command("eval", run, "eval.max_steps=70", "--episodes", episodes)
 
 
-def evaluate_pong(games: int) -> Job:
-    return command("eval", trained("pong", "env.count=8", "algo.steps=2", "stop.steps=1"), "--episodes", games)
+def evaluate_pong(episodes: int) -> Job:
+    return command("eval", trained("pong", "env.count=8", "algo.steps=2", "stop.steps=1"), "--episodes", episodes)
 
 
 def write_pong_frames(path: Path, steps: int) -> Path:
@@ -71,8 +71,8 @@ def load_frames(steps: int) -> Job:
     return start_with_demonstrations("pong", write_pong_frames(Path("demos.npz"), steps).name)
 
 
-def load_log(games: int) -> Job:
-    command("demos", "generate", "my-way-home", "demos.json", "--episodes", games)()
+def load_log(episodes: int) -> Job:
+    command("demos", "generate", "my-way-home", "demos.json", "--episodes", episodes)()
     return start_with_demonstrations("my-way-home", "demos.json")
 
 
@@ -128,9 +128,9 @@ def sweep(runs: int) -> Job:
 OPERATIONS: dict[str, tuple[Callable[[int], Job], int, str]] = {
     "help": (lambda _: command("--help"), 0, ""),
     "config-error": (lambda _: command("train", "CartPole-v1", "algo.gama=1", status=1), 0, ""),
-    "eval-cartpole": (evaluate_cartpole, 100, "games"),
-    "eval-doom": (evaluate_doom, 100, "games"),
-    "eval-pong": (evaluate_pong, 10, "games"),
+    "eval-cartpole": (evaluate_cartpole, 100, "episodes"),
+    "eval-doom": (evaluate_doom, 100, "episodes"),
+    "eval-pong": (evaluate_pong, 10, "episodes"),
     "load-frames": (load_frames, 10_000, "Atari steps"),
     "load-log": (load_log, 14, "Doom games"),
     "checkpoint": (checkpoint, 100_000, "new steps of replay"),

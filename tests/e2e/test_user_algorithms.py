@@ -116,7 +116,7 @@ def test_it_may_declare_an_inherited_setting_anew():
 
 def test_demonstrations_are_added_to_its_run_without_its_class():
     settings = {"algo.name": type("Mine", (PPO,), {}), "expert.demos": "mountain-car-script", "expert.cloning": 1}
-    mentee.train("MountainCar-v0", settings, *BRIEFLY, run_dir="run", quiet=True)
+    mentee.train("MountainCarContinuous-v0", settings, *BRIEFLY, run_dir="run", quiet=True)
     user_code.given.clear()
     assert add_to_run("run", ROOT / "tests" / "stored" / "0.1.0" / "mountain-car.json") > 0
 
