@@ -132,7 +132,7 @@ OPERATIONS: dict[str, tuple[Callable[[int], Job], int, str]] = {
     "eval-doom": (evaluate_doom, 100, "episodes"),
     "eval-pong": (evaluate_pong, 10, "episodes"),
     "load-frames": (load_frames, 10_000, "Atari steps"),
-    "load-log": (load_log, 14, "Doom games"),
+    "load-log": (load_log, 14, "Doom episodes"),
     "checkpoint": (checkpoint, 100_000, "new steps of replay"),
     "resume": (resume, 100_000, "steps of replay"),
     "report": (report, 10_000, "rows in each of 20 runs"),

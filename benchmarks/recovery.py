@@ -17,7 +17,13 @@ from tests.support import stand_in
 from tests.support.live_run import ACTOR, LEARNER, REDIS, LiveRun, until
 
 ALGORITHMS = {"PPO": stand_in.ON_POLICY, "SAC": stand_in.OFF_POLICY}
-TARGETS = {"Scale 1 → 4": 10, "Scale 4 → 2": 10, "Lost actor": 15, "Lost actor, the only one": 15, "Lost learner": 60}
+TARGETS = {
+    "Scaling from 1 actor to 4": 10,
+    "Scaling from 4 actors to 2": 10,
+    "One of two actors is lost": 15,
+    "The only actor is lost": 15,
+    "The learner is lost": 60,
+}
 
 
 def time_scaling(run, remote, actors):
@@ -52,15 +58,15 @@ def measure(folder, settings):
     with LiveRun.train(folder, *recipe, *settings, "actors.count=1", "checkpoint.seconds=5", "stop.steps=1e9") as run:
         run.next_row()
         with control(folder) as remote:
-            seconds = {"Lost actor, the only one": time_recovery(run, remote, ACTOR)}
-            seconds["Scale 1 → 4"], first_gap = time_scaling(run, remote, 4)
-            seconds["Scale 4 → 2"], second_gap = time_scaling(run, remote, 2)
-            seconds["Longest gap between reports while scaling (0.5 at rest)"] = max(first_gap, second_gap)
+            seconds = {"The only actor is lost": time_recovery(run, remote, ACTOR)}
+            seconds["Scaling from 1 actor to 4"], first_gap = time_scaling(run, remote, 4)
+            seconds["Scaling from 4 actors to 2"], second_gap = time_scaling(run, remote, 2)
+            seconds["The longest gap between reports while scaling (0.5 at rest)"] = max(first_gap, second_gap)
             until(lambda: len(run.processes(ACTOR)) == 2)
-            seconds["Lost actor"] = time_recovery(run, remote, ACTOR)
-            seconds["Lost learner"] = time_recovery(run, remote, LEARNER)
+            seconds["One of two actors is lost"] = time_recovery(run, remote, ACTOR)
+            seconds["The learner is lost"] = time_recovery(run, remote, LEARNER)
             if off_policy:
-                seconds["Lost Redis"] = time_recovery(run, remote, REDIS)
+                seconds["Redis is lost"] = time_recovery(run, remote, REDIS)
     return seconds
 
 
