@@ -6,7 +6,7 @@ under the file's suffix. `expert.demos` and every `mentee demos` command can the
 - a `Recording` (`arrays/recording.py`) if the file holds observations. Put its arrays in a dict, under the names that
   `arrays/tables.py` lists. Finding the episodes and checking the arrays is done for you. `npz.py` is an example.
 - an `ActionLog` (`logs/action_log.py`) if the file holds actions to play again in the environment. `json_log.py` is an
-  example.
+  example. List its suffix in `_LOG_SUFFIXES` too.
 
 For a bad file, raise a `MenteeError` with a clause such as "it has no actions", and `naming_the_file` completes the
 sentence. Do not import PyTorch, so that `demos info` stays quick. To write the format too, add it to `writer.py`.
@@ -35,7 +35,7 @@ _READERS: dict[str, Callable[[Path, EnvSettings | None], Recording | ActionLog]]
     ".demo": read_demo,
 }
 _IGNORED_FILES = ("namespace_metadata.json",)  # which Minari keeps beside its datasets
-# These are read into memory whole, so their size is limited.
+# Action logs are read into memory whole, so their size is limited.
 _LOG_SUFFIXES = (".json", ".demo")
 _LARGEST_LOG_BYTES = 256 * 2**20
 
@@ -61,9 +61,14 @@ def read(path: Path, env: EnvSettings | None) -> Recording | ActionLog:
     suffix = path.suffix.lower()
     if suffix not in _READERS:
         raise MenteeError(f"its name does not end in {', '.join(_READERS)}")
-    if suffix in _LOG_SUFFIXES and path.stat().st_size > _LARGEST_LOG_BYTES:
+    if is_log(path) and path.stat().st_size > _LARGEST_LOG_BYTES:
         raise MenteeError(f"it is over the limit of {_LARGEST_LOG_BYTES // 2**20} MB for an action log")
     return _READERS[suffix](path, env)
+
+
+def is_log(path: Path) -> bool:
+    """Whether this is a file in one of the action logs' formats."""
+    return path.is_file() and path.suffix.lower() in _LOG_SUFFIXES
 
 
 def read_log(path: Path, env: EnvSettings, timing: bool = True) -> ActionLog:
