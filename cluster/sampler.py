@@ -9,7 +9,8 @@ from mentee.actors.inference.server import InferenceServer
 from mentee.cluster.supervisor import LOSSES
 from mentee.core.messages import SampleResult, Weights
 
-# A slot that moves to another runner skips this many episode numbers: the last one may have begun some unreported.
+# A slot that moves to another runner skips this many episode numbers.
+# Its previous runner may have started episodes that it never reported.
 _EPISODES_SKIPPED = 1_000_000
 
 

@@ -29,7 +29,7 @@ from mentee.learner.losses import action_errors, policy_gradient_loss
 from mentee.learner.optimisers import Optimiser
 from mentee.learner.rewards import RewardNormaliser
 
-# Below this pull, the expert term is not worth computing.
+# When `pull` is below this, the expert term is not worth computing.
 _MIN_PULL = 1e-4
 # The most states of a rollout that go into batch normalisation's statistics.
 _BATCH_NORM_SAMPLES = 256
@@ -106,8 +106,8 @@ class Algorithm(nn.Module, Generic[SettingsT]):
         policy: The network that actors get a copy of.
         critic: A separate value network. It is None if `has_values` is false or the value is a head of the policy.
         reward_normaliser: Call it on raw rewards to get those that `algo.rewards` asks for.
-        adaptive_weight: What adapts the expert weight, if `expert.accuracy` is set.
-        release: What lowers `pull` as the agent's score nears the demonstrations', under `expert.release`.
+        adaptive_weight: Adapts the expert weight, if `expert.accuracy` is set.
+        release: Lowers `pull` as the agent's score nears the demonstrations'. It is set with `expert.release`.
         holding: Whether `expert.hold` still keeps the policy as it was cloned. The learner undoes any change to the
             policy meanwhile, so a subclass may skip its policy updates.
         updates: The number of optimiser steps so far. An on-policy subclass counts them itself.

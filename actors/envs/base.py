@@ -4,7 +4,8 @@ A Gymnasium environment needs no code here, since `GymEmulator` runs any of them
 engine directly, for speed or for saved states, as `atari.py` and `vizdoom.py` do. To add one:
 
 1. Subclass `Emulator` in a new module of this folder. `atari.py` is the shortest example.
-2. Declare `defaults` and `frames_per_second`, and set `spaces` in `__init__`.
+2. Declare `defaults` and `frames_per_second`, and set `spaces` in `__init__`. Give each `Image` a `native_shape`,
+   or it is taken for an Atari or ViZDoom screen.
 3. Implement `_reset`, `_step`, `ram`, `screen` and `close`. Add `save` and `restore` if the engine can copy its state.
 4. Return the class from `_emulator_class` in `factory.py`, whose docstring says how ids and settings reach it.
 """

@@ -4,8 +4,10 @@ To add an emulator, write its class as `base.py` describes, and then:
 
 1. Add a branch for it to `_emulator_class`, below. That function is given the id's entry in Gymnasium's registry, so
    the ids must be registered there. If importing a module registers them, list it in `_BUILT_IN` in `gym/providers.py`.
+   Test the entry's `entry_point`, since `engine_of` knows only Atari and ViZDoom.
 2. Declare any settings of its own in `EnvSettings` (`core/settings.py`) with a default of None. List them in the
-   class's `defaults`, and in `_ENGINE_SETTINGS` here, so that other emulators refuse them.
+   class's `defaults`, and in `_ENGINE_SETTINGS` here, so that other emulators refuse them. If one does not change how
+   actions play out, list it in `_PRESENTATION` in `core/settings.py`, so that demonstrations may differ in it.
 3. If it preprocesses observations, make `make_env_as_in_training` in `screens.py` do the same for `agent.make_env()`.
 
 Every class but `GymEmulator` counts as built in: it must work in a forked process, and its snapshots must be exact.

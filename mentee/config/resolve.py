@@ -35,7 +35,7 @@ from mentee.core.system.files import users_path
 from mentee.core.user_code import name_of
 from mentee.learner.algorithms import ALGORITHMS, find_algorithm
 
-# TD3 has no use for these, so whoever gives one means an algorithm that has.
+# TD3 ignores these, so setting one makes PPO the default.
 _EXPERT_TERM_SETTINGS = {"weight", "advantage", "accuracy", "progress"}
 
 

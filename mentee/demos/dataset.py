@@ -57,7 +57,8 @@ class DemoDataset:
     cells: CellMapper | None = None  # given if the curriculum needs trajectories
     chunks: ChunkFile = field(default_factory=ChunkFile)
     trajectories: list[DemoTrajectory] = field(default_factory=list)
-    imitates_unrewarded: bool = True  # False once a run has begun to replay its demonstrations
+    # Whether demonstrations without rewards may be added. They may not if the run began with rewarded ones.
+    imitates_unrewarded: bool = True
     search_steps: int = 0
     set_sizes: dict[str, int] = field(default_factory=dict)  # how many files of each shared set have been read
     sources: list[str] = field(default_factory=list)  # that have been added

@@ -50,8 +50,8 @@ class Recording(NamedTuple):
         env: The environment's settings, which are known only if Mentee itself played the episodes.
         tables: One `Table` for the whole file, or one for each episode. They may be read lazily, and are iterated
             only once. `tables.py` lists the names that their arrays may have.
-        has_initial_states: Whether the file says how each episode begins. If so, it is played again like an action
-            log wherever an environment is given.
+        has_initial_states: Whether the file says how each episode begins. If so, `demos convert` asks for an
+            environment in which to play it. For training to play it, the reader must return an `ActionLog`.
         declaration: What the file says of its environment, which is checked against the run's.
     """
 

@@ -17,7 +17,7 @@ from mentee.core.spaces import Spaces
 from mentee.demos.create.go_explore import explore
 from mentee.demos.create.guided_search import follow_guide, make_guide
 from mentee.demos.create.scripted import GENERATORS, generate
-from mentee.demos.formats.reader import naming_the_file, read_log
+from mentee.demos.formats.reader import has_log_format, naming_the_file, read_log
 from mentee.demos.formats.writer import check_new_target, is_log, write
 from mentee.demos.logs.action_log import ActionLog, LoggedEpisode
 from mentee.demos.logs.playback import misfit, play_back
@@ -104,8 +104,8 @@ def run_searches(config: Config, folder: Path, address: str | None, announce: An
     sources = []
     for name in config.expert.demos:
         path = Path(name)
-        may_be_a_log = path.is_absolute() and path.is_file() and path.suffix.lower() != ".npz"
-        log = read_log(path, config.env, timing=False) if config.map and may_be_a_log else None
+        may_be_searched = config.map and path.is_absolute() and has_log_format(path)
+        log = read_log(path, config.env, timing=False) if may_be_searched else None
         if name == EXPLORE or (log and misfit(log, config.env)):
             log = _search(config, log, address, announce)
             digest = hashlib.sha256(log.model_dump_json().encode()).hexdigest()[:8]

@@ -119,7 +119,7 @@ def _logged_episodes(table: Table) -> list[LoggedEpisode]:
 def _open(path: Path) -> zipfile.ZipFile:
     with reading_an_archive():
         archive = zipfile.ZipFile(path)
-        # Opening compares each name with its copy. A damaged one would pass for an array that Mentee ignores.
+        # Opening a member checks its name against the zip's directory. A damaged name would otherwise be ignored.
         for member in archive.infolist():
             archive.open(member).close()
         return archive

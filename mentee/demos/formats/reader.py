@@ -61,12 +61,12 @@ def read(path: Path, env: EnvSettings | None) -> Recording | ActionLog:
     suffix = path.suffix.lower()
     if suffix not in _READERS:
         raise MenteeError(f"its name does not end in {', '.join(_READERS)}")
-    if is_log(path) and path.stat().st_size > _LARGEST_LOG_BYTES:
+    if has_log_format(path) and path.stat().st_size > _LARGEST_LOG_BYTES:
         raise MenteeError(f"it is over the limit of {_LARGEST_LOG_BYTES // 2**20} MB for an action log")
     return _READERS[suffix](path, env)
 
 
-def is_log(path: Path) -> bool:
+def has_log_format(path: Path) -> bool:
     """Whether this is a file in one of the action logs' formats."""
     return path.is_file() and path.suffix.lower() in _LOG_SUFFIXES
 

@@ -46,7 +46,7 @@ def test_seeds_are_grouped_and_a_run_that_has_ended_keeps_its_last_score():
 def test_a_stored_null_for_the_evaluation_mode_means_the_algorithms_own():
     for name, greedy in {"undecided": "null", "decided": "false"}.items():
         write_run(name, [1])
-        with open(f"{name}/config.yaml", "a") as config:
+        with Path(name, "config.yaml").open("a") as config:
             config.write(f"eval: {{greedy: {greedy}}}")
     assert [len(group.runs) for group in group_runs(read_runs(["undecided", "decided"]))] == [2]
 
