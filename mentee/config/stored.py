@@ -55,8 +55,8 @@ def check_storable(config: Config) -> None:
                 ) from None
 
 
-# Stands in for the settings of an algorithm that is not imported. Only the name is checked, since the algorithm may have
-# added any other setting, or declared it anew.
+# Stands in for the settings of an algorithm that is not imported. Only the name is checked, since the algorithm may
+# have added any other setting, or declared it anew.
 _unchecked: Tree = {
     name: (Any, field.default) for name, field in AlgorithmSettings.model_fields.items() if name != "name"
 }
