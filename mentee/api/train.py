@@ -19,13 +19,12 @@ from mentee.core.seeds import SeparateGenerators, keeping_global_generators
 from mentee.core.settings import LIMITS, Config
 from mentee.core.system.devices import gpu_trouble
 from mentee.core.user_code import is_from_python, name_of
-from mentee.demos.add import copy_into_run
 from mentee.demos.analysis import apply_demo_defaults
+from mentee.demos.copies import copy_into_run
 from mentee.demos.create.generate import Source, run_searches
 from mentee.demos.dataset import DemoDataset, load_dataset
 from mentee.demos.provenance import check_unchanged, fingerprints
 from mentee.demos.watcher import DemoWatcher
-from mentee.replay.store.credentials import sign_in
 from mentee.run.callbacks import Callback, Callbacks
 from mentee.run.display import Display, describe_row, open_display
 from mentee.run.evaluation import check_can_evaluate
@@ -205,8 +204,7 @@ def _open_run(
     generators = SeparateGenerators()
     with ExitStack() as stack:
         with generators:
-            url = resolved.config.replay.url
-            redis_url = None if url is None else sign_in(url)
+            redis_url = _signed_in(resolved.config.replay.url)
             pretrained = (
                 {} if folder.checkpoints.exists() else pretrained_weights(resolved.config, resolved.policy_spec)
             )
@@ -308,3 +306,12 @@ def _closing_lines(result: Result) -> Iterator[str]:
         yield summary["advice"]
     if summary["steps_per_second"]:
         yield f"Bottleneck: {summary['bottleneck']}."
+
+
+def _signed_in(redis_url: str | None) -> str | None:
+    if redis_url is None:
+        return None
+    # Importing the Redis client would slow the start of every run that has no use for it.
+    from mentee.replay.store.credentials import sign_in
+
+    return sign_in(redis_url)

@@ -28,6 +28,7 @@ _QUICK = {
     "sac:fixed": _QUICK_SAC | {"horizon": 3},
     "sac:original": _QUICK_SAC,
     "td3": {"target_rate": 0.5, "rate": 0.05},
+    "dqn": {"target_rate": 0.5, "rate": 0.05, "updates_per_step": 0.125},
     "pcl": _QUICK_PCL,
     "pcl:unified": _QUICK_PCL,
     "trust-pcl": _QUICK_PCL | {"lag_rate": 0.5},
@@ -43,6 +44,8 @@ def test_a_time_limit_is_not_learnt_as_an_ending(variant):
     state = {VECTOR: torch.ones(1, 1, 1)}
     if variant == "td3":
         values = algorithm.critics(state, algorithm.policy(state)[0].mean.clamp(-1, 1))
+    elif variant == "dqn":
+        values = algorithm.policy(state)[0].action_values
     else:
         values = algorithm.critics(state) if variant.startswith("sac") else algorithm.values(state)
     assert_close(values, torch.full_like(values, 10), atol=0.25, rtol=0)
