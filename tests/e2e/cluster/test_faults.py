@@ -8,7 +8,7 @@ from mentee.replay.store.server import find_server
 from tests.support import fault_checks as checks
 from tests.support import stand_in
 from tests.support.fault_checks import ENDLESS, checkpoints, suffer
-from tests.support.live_run import LEARNER, REPLAY, LiveRun, OwnRedis, until
+from tests.support.live_run import ACTOR, LEARNER, REPLAY, LiveRun, OwnRedis, until
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -24,7 +24,7 @@ def test_scaling_up_and_down_loses_no_step_and_no_update(tmp_path, off_policy, l
         run.next_row()
         for actors in (4, 2):
             assert f"training, {actors} actors" in run.command("scale", actors).stdout
-            until(lambda actors=actors: len(run.processes("ray::Worker")) == actors)
+            until(lambda actors=actors: len(run.processes(ACTOR)) == actors)
         checks.reach_target(run)
         run.command("stop").check_returncode()
         assert all(row["steps_per_second"] > 0 and row["lag"] <= lag for row in run.rows())
