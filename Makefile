@@ -47,6 +47,9 @@ bench-gpu: .venv/.with-bench
 results: .venv/.with-bench
 	$(BIN)/python -m benchmarks.results
 
+# pip compiles what it installs, but not an editable project, and PYTHONDONTWRITEBYTECODE keeps Python from doing so.
+BYTECODE = $(BIN)/python -m compileall -q mentee cluster learner actors replay core
+
 .venv/.with-torch:
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet $(TORCH)
@@ -54,10 +57,12 @@ results: .venv/.with-bench
 
 .venv/.installed: pyproject.toml | .venv/.with-torch
 	$(BIN)/pip install --quiet --editable .
+	$(BYTECODE)
 	touch $@
 
 .venv/.with-dev .venv/.with-bench .venv/.with-cluster-tests: .venv/.with-%: pyproject.toml | .venv/.with-torch
 	$(BIN)/pip install --quiet --editable '.[$*]'
+	$(BYTECODE)
 	touch $@ .venv/.installed
 
 .venv-demos/.installed: pyproject.toml

@@ -80,9 +80,7 @@ class Section(BaseModel):
     Declare each setting as a field with a default, and describe it in a docstring under the field.
     """
 
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
-    )
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
 
 class _SectionWithCode(Section):

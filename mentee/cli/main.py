@@ -3,7 +3,9 @@
 import faulthandler
 import gc
 import json
+import os
 import sys
+import traceback
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -183,10 +185,20 @@ def run_command(arguments: list[str]) -> None:
         sys.exit(1)
 
 
+def _freeze_while_importing(phase: str, _: object) -> None:
+    """A callback that leaves the garbage collector nothing to go through during an import, whose objects all stay."""
+    callers = (frame.f_code.co_name for frame, _ in traceback.walk_stack(sys._getframe()))
+    if phase == "start" and "_find_and_load" in callers:
+        gc.freeze()
+
+
 def main() -> None:
     """The entry point of the `mentee` program."""
     # PyTorch's import leaves a great many objects, which frequent collections would go through again and again.
     gc.set_threshold(100_000)
+    gc.callbacks.append(_freeze_while_importing)
+    # The threads of NumPy's and OpenCV's BLAS otherwise spin from their import on, on cores that Ray's start needs.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     # An environment that crashes in this process should leave a traceback.
     faulthandler.enable()
     try:

@@ -3,16 +3,19 @@
 Run it as `python -m mentee.config.reference > docs/settings.md`.
 """
 
+import ast
+import inspect
 import json
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any, Literal, get_args, get_origin
 
+from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from mentee.config.defaults import DEFAULT_ALGORITHM, defaults_for
-from mentee.config.validate import declarations
-from mentee.core.settings import ADJUSTABLE, Config
+from mentee.config.validate import declarations, group_of
+from mentee.core.settings import ADJUSTABLE, Config, Section
 from mentee.core.spaces import Kind
 from mentee.learner.algorithm import Algorithm
 from mentee.learner.algorithms import ALGORITHMS
@@ -38,9 +41,10 @@ def settings_page() -> str:
 
 
 def _general_sections() -> Iterator[str]:
+    docstrings = dict(_docstrings(Config))
     for group, settings in groupby(declarations(Config), lambda item: item[0].rpartition(".")[0]):
         yield f"## `{group}`" if group else "## The run"
-        yield _table((key, _general_default(key, field), _meaning(field)) for key, field in settings)
+        yield _table((key, _general_default(key, field), _meaning(field, docstrings[key])) for key, field in settings)
 
 
 def _general_default(key: str, field: FieldInfo) -> str:
@@ -55,7 +59,8 @@ def _algorithm_sections() -> Iterator[str]:
     general = dict(declarations(Config))
     for name, algorithm in ALGORITHMS.items():
         own = {key: field for key, field in declarations(algorithm.Settings, "algo.") if key not in general}
-        rows = [(key, _default(key, field, algorithm), _meaning(field)) for key, field in own.items()]
+        docstrings = dict(_docstrings(algorithm.Settings, "algo."))
+        rows = [(key, _default(key, field, algorithm), _meaning(field, docstrings[key])) for key, field in own.items()]
         for key, field in general.items():
             default = _default(key, field, algorithm)
             if default != _default(key, field, Algorithm):
@@ -98,9 +103,26 @@ def _by_actions(discrete: str, continuous: str) -> str:
     return discrete if discrete == continuous else f"discrete {discrete}, continuous {continuous}"
 
 
-def _meaning(field: FieldInfo) -> str:
+def _docstrings(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """Yield each dotted name under a model with the docstring below its field, those of base classes first.
+
+    Pydantic could collect them, but it would then parse the source at the start of every process.
+    """
+    for section in reversed(model.__mro__):
+        if issubclass(section, Section):
+            (definition,) = ast.parse(inspect.getsource(section)).body
+            for statements in pairwise(ast.iter_child_nodes(definition)):
+                match statements:
+                    case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                        yield f"{prefix}{name}", text
+    for name, field in model.model_fields.items():
+        if group := group_of(field):
+            yield from _docstrings(group, f"{prefix}{name}.")
+
+
+def _meaning(field: FieldInfo, docstring: str) -> str:
     choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
-    text = " ".join((field.description or "").split())
+    text = " ".join(docstring.split())
     if ADJUSTABLE in field.metadata:
         text += " It can follow a schedule."
     if len(choices) > 1:

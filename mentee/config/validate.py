@@ -76,11 +76,18 @@ def validate(tree: Tree, settings_class: type[AlgorithmSettings] | None = None) 
 def declarations(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
     """Yield the dotted name and the declaration of every setting under a model."""
     for name, field in model.model_fields.items():
-        group = StartPosition if field.annotation == StartPosition | None else field.annotation
-        if field.description:
+        group = group_of(field)
+        # A group that may be null is a setting too.
+        if group is not field.annotation:
             yield f"{prefix}{name}", field
-        if isinstance(group, type) and issubclass(group, BaseModel):
+        if group:
             yield from declarations(group, f"{prefix}{name}.")
+
+
+def group_of(field: FieldInfo) -> type[BaseModel] | None:
+    """Return the model of the settings that lie under a field, if any do."""
+    group = StartPosition if field.annotation == StartPosition | None else field.annotation
+    return group if isinstance(group, type) and issubclass(group, BaseModel) else None
 
 
 def _check_schedules(config: Config, algorithm: _Algorithm) -> None:
@@ -159,6 +166,6 @@ def _explain_unknown(key: str, algorithm: _Algorithm) -> str:
         words = [name.rpartition(".")[2] for name in same_group]
         hint = nearest(word, words).replace("mean ", f"mean {group}.") or f" {group} has {', '.join(words)}."
         return f"{key} is not a setting.{hint}"
-    groups = ", ".join(name for name, field in Config.model_fields.items() if not field.description)
+    groups = ", ".join(name for name, field in Config.model_fields.items() if group_of(field))
     hint = nearest(key, names) or f" The groups of settings are {groups}."
     return f"{key} is not a setting.{hint}"
