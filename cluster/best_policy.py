@@ -1,11 +1,13 @@
 """The best policy so far, judged by the training episodes that follow it."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from mentee.cluster.progress import Progress
 from mentee.core.messages import Episode, mean_of_known
 from mentee.core.spaces import Arrays
+from mentee.learner.learner import DeviceWeights
 
 _FEWEST_EPISODES = 20
 
@@ -18,6 +20,19 @@ class PolicyCandidate(NamedTuple):
     score: float | None = None
 
 
+@dataclass
+class _Trial:
+    """A policy, and the scores of the episodes that began after it did."""
+
+    weights: DeviceWeights
+    steps: int
+    scores: list[float] = field(default_factory=list)
+
+    @property
+    def score(self) -> float:
+        return sum(self.scores) / len(self.scores)
+
+
 class BestPolicy:
     """Finds the best policy from training episodes, by putting one policy at a time on trial.
 
@@ -27,30 +42,25 @@ class BestPolicy:
 
     def __init__(self, slots: int) -> None:
         self._slots = slots
-        self._on_trial: PolicyCandidate | None = None
-        self._scores: list[float] = []
-        self._best: PolicyCandidate | None = None
+        self._trial: _Trial | None = None
+        self._best: _Trial | None = None
 
-    def observe(self, acting: PolicyCandidate, episodes: Iterable[Episode]) -> None:
-        """Record the episodes that ended in a batch. `acting` is the policy that was sent out for that batch."""
-        if self._on_trial is None:
-            self._on_trial = acting
-        trial = self._on_trial
+    def observe(self, acting: DeviceWeights, steps: int, episodes: Iterable[Episode]) -> None:
+        """Record the episodes that ended in a batch. `acting` was sent out for that batch, after `steps` steps."""
+        trial = self._trial = self._trial or _Trial(acting, steps)
         for episode in episodes:
             began_at = episode.steps - episode.length * self._slots
             if began_at >= trial.steps:
-                self._scores.append(episode.score)
-        if len(self._scores) >= _episodes_per_trial(self._slots):
-            score = sum(self._scores) / len(self._scores)
-            if self._best is None or self._best.score is None or score >= self._best.score:
-                self._best = trial._replace(score=score)
-            self._on_trial = None
-            self._scores = []
+                trial.scores.append(episode.score)
+        if len(trial.scores) >= _episodes_per_trial(self._slots):
+            if self._best is None or trial.score >= self._best.score:
+                self._best = trial
+            self._trial = None
 
     def take(self) -> PolicyCandidate | None:
         """Return the best policy whose trial has ended since the last call, if any has."""
         best, self._best = self._best, None
-        return best
+        return PolicyCandidate(best.weights.arrays, best.steps, best.score) if best else None
 
 
 def newest_score(progress: Progress, slots: int) -> float | None:

@@ -85,15 +85,17 @@ class EnvRunner:
     def slots(self) -> list[int]:
         return self._collector.envs.slots
 
-    def assign(self, first_episodes: dict[int, int], server: str | None) -> None:
-        """Take these slots. `server` is the socket of the learner's inference server, which only its own node has."""
+    def assign(self, first_episodes: dict[int, int], server: str | None) -> bool:
+        """Take these slots, and return whether they act through the learner's inference server.
+
+        `server` is its socket, which only the learner's own node has.
+        """
         policy_spec = self._spec.policy_spec
-        if server and Path(server).exists():
-            self._collector.assign(first_episodes, BatchedInference(policy_spec, server))
-        else:
-            self._collector.assign(first_episodes, LocalInference(policy_spec))
+        batched = BatchedInference(policy_spec, server) if server and Path(server).exists() else None
+        self._collector.assign(first_episodes, batched or LocalInference(policy_spec))
         self._reaper.refresh()
         _log.info(f"Holding environments {self.slots()} of {self._spec.env.id}.")
+        return batched is not None
 
     def sample(self, weights: Weights) -> SampleResult:
         result = self._collector.collect(weights)

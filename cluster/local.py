@@ -110,8 +110,8 @@ class LocalEnvRunnerGroup:
     def slots(self) -> list[list[int]]:
         return [self._runner.slots()]
 
-    def assign(self, first_episodes: list[dict[int, int]], server: str | None) -> None:
-        self._runner.assign(first_episodes[0], server)
+    def assign(self, first_episodes: list[dict[int, int]], server: str | None) -> list[bool]:
+        return [self._runner.assign(first_episodes[0], server)]
 
     def put(self, weights: Weights) -> Weights:
         return weights

@@ -8,12 +8,12 @@ from time import perf_counter
 
 import numpy as np
 
-from mentee.cluster.best_policy import BestPolicy, PolicyCandidate
+from mentee.cluster.best_policy import BestPolicy
 from mentee.cluster.progress import Progress, Report, Update
 from mentee.cluster.sampler import Sampler
-from mentee.core.messages import Episode, SampleResult, Weights
+from mentee.core.messages import Episode, SampleResult
 from mentee.core.settings import Config
-from mentee.learner.learner import Learner
+from mentee.learner.learner import DeviceWeights, Learner
 from mentee.replay.buffer.buffers import Buffers
 
 _CURRICULUM_WINDOW = 200  # episodes in the metric `practice_success`
@@ -92,10 +92,10 @@ class TrainingLoop:
         if algo.anneal:
             algorithm.scale_rates(1 - self.progress.budget_spent(self._config.stop))
 
-    def _record(self, weights: Weights, batch: SampleResult, updated: bool) -> None:
+    def _record(self, weights: DeviceWeights, batch: SampleResult, updated: bool) -> None:
         steps = self.progress.steps
         episodes = [episode._replace(steps=steps) for episode in batch.episodes]
-        self.best.observe(PolicyCandidate(weights.arrays, steps - batch.steps), episodes)
+        self.best.observe(weights, steps - batch.steps, episodes)
         self._events += episodes
         if updated:
             self._events.append(Update(steps, self.learner.measures | self._scheduled))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 from mentee.actors.inference.server import InferenceServer
 from mentee.cluster.supervisor import LOSSES
 from mentee.core.messages import SampleResult, Weights
+from mentee.learner.learner import DeviceWeights
 
 # A slot that moves to another runner skips this many episode numbers.
 # Its previous runner may have started episodes that it never reported.
@@ -20,14 +21,14 @@ class EnvRunnerGroup(Protocol):
     def slots(self) -> list[list[int]]:
         """The slots that each runner holds."""
 
-    def assign(self, first_episodes: list[dict[int, int]], server: str | None) -> None:
-        """Give each runner its slots, and the address of any inference server."""
+    def assign(self, first_episodes: list[dict[int, int]], server: str | None) -> list[bool]:
+        """Give each runner its slots, and the address of any inference server. Return which runners can reach it."""
 
     def put(self, weights: Weights) -> Any:
         """Store the weights once for all runners, and return a reference for `submit`."""
 
     def submit(self, runner: int, weights: Any) -> Any:
-        """Ask one runner for a rollout, and return a future."""
+        """Ask one runner for a rollout, and return a future. `weights` are `Weights`, or a reference from `put`."""
 
     def pending(self, futures: list[Any]) -> list[Any]:
         """Return the futures that have not finished."""
@@ -72,14 +73,17 @@ class Sampler:
         self._runner_widths = [len(share) for share in shares]
         self._turns = list(range(len(shares)))
         first_episodes = [{slot: next_episodes.get(slot, 0) for slot in share} for share in shares]
-        runners.assign(first_episodes, self._server.address if self._server else None)
+        self._served = runners.assign(first_episodes, self._server.address if self._server else None)
 
-    def set_weights(self, weights: Weights) -> None:
-        """Use these weights for every rollout that is requested from now on."""
+    def set_weights(self, weights: DeviceWeights) -> None:
+        """Use these weights for every rollout that is requested from now on.
+
+        They leave the learner's device only if a runner needs a copy of its own, as one on another node does.
+        """
         if self._server:
-            self._server.load(weights)
+            self._server.load(weights.tensors)
         self._version = weights.version
-        self._weights = self._runners.put(weights)
+        self._weights = None if all(self._served) else self._runners.put(Weights(weights.version, weights.arrays))
 
     def sample(self) -> SampleResult:
         """Wait for the oldest batch in flight."""
@@ -128,7 +132,8 @@ class Sampler:
             self._turns.remove(runner)
             self._turns.append(runner)
             queues[runner] += 1
-            requests.append(_Request(runner, self._version, self._runners.submit(runner, self._weights)))
+            weights = Weights(self._version, {}) if self._served[runner] else self._weights
+            requests.append(_Request(runner, self._version, self._runners.submit(runner, weights)))
         return requests
 
     def _queue_lengths(self) -> list[int]:

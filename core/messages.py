@@ -20,7 +20,7 @@ class Weights(NamedTuple):
     """The policy's parameters and buffers as the env runners receive them, with their version number."""
 
     version: int
-    arrays: Arrays
+    arrays: Arrays  # empty for a runner that acts through the learner's inference server
 
 
 class Episode(NamedTuple):

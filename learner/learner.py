@@ -1,19 +1,32 @@
 """The learner: turns batches into new weights. It has no loop and no clock; `cluster/loop.py` has those."""
 
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from mentee.core.errors import MenteeError
-from mentee.core.messages import SampleResult, Weights
+from mentee.core.messages import SampleResult
 from mentee.core.spaces import Arrays
 from mentee.core.system.devices import wait_for_device
 from mentee.learner.algorithm import Algorithm, Stats
 from mentee.learner.pretraining import Pretraining, policy_held
 
 POLICY_PREFIX = "policy."  # the prefix of the policy's arrays within the learner's state
+
+
+@dataclass(frozen=True)
+class DeviceWeights:
+    """A copy of the policy's parameters and buffers. It stays on the learner's device unless `arrays` is read."""
+
+    version: int
+    tensors: dict[str, Tensor]
+
+    @cached_property
+    def arrays(self) -> Arrays:
+        return {name: tensor.cpu().numpy() for name, tensor in self.tensors.items()}
 
 
 class Learner:
@@ -29,9 +42,10 @@ class Learner:
             buffer.data_ptr() for buffer in algorithm.buffers() if buffer.is_floating_point() and buffer.isinf().any()
         }
 
-    def weights(self) -> Weights:
-        """Return a copy of the policy's weights, for the actors."""
-        return Weights(self.algorithm.version, self._finite_copy(self.algorithm.policy))
+    def weights(self) -> DeviceWeights:
+        """Return a copy of the policy's weights, to act with."""
+        state = self._finite_state(self.algorithm.policy)
+        return DeviceWeights(self.algorithm.version, {name: tensor.clone() for name, tensor in state.items()})
 
     def update(self, batch: SampleResult, steps: int) -> bool:
         """Learn from a batch, and return whether an update was due. `steps` is the run's total, with this batch."""
@@ -61,7 +75,8 @@ class Learner:
         """Return everything that a checkpoint keeps of the learner."""
         if self._mid_update:
             raise MenteeError("An update was cut short, and its state was not saved. The last checkpoint stands.")
-        return self._finite_copy(self.algorithm)
+        state = self._finite_state(self.algorithm)
+        return {name: tensor.to("cpu", copy=True).numpy() for name, tensor in state.items()}
 
     def load_state(self, state: Arrays) -> None:
         """Restore what `state` returned."""
@@ -85,8 +100,8 @@ class Learner:
         self.measures["updates"] = self.algorithm.updates
         self.measures |= {name: float(value) for name, value in stats.items()}
 
-    def _finite_copy(self, module: nn.Module) -> Arrays:
-        """Copy the module's state into arrays. Diverged weights raise an error, so none are ever sent or saved."""
+    def _finite_state(self, module: nn.Module) -> dict[str, Tensor]:
+        """Return the module's own tensors. Diverged weights raise an error, so none are ever sent or saved."""
         state = module.state_dict()
         sums = {
             name: tensor.sum().double().to(self.algorithm.device)
@@ -99,7 +114,7 @@ class Learner:
                 f"Training diverged at step {self._steps:,}: {name} became NaN or infinite, and was not saved. "
                 "Lower algo.rate, or set algo.rewards=normalised."
             )
-        return {name: tensor.to("cpu", copy=True).numpy() for name, tensor in state.items()}
+        return state
 
 
 def _is_optional(name: str) -> bool:

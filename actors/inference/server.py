@@ -24,7 +24,7 @@ from mentee.core.batches import Inputs
 from mentee.core.messages import Weights
 from mentee.core.nn.policy import Policy, PolicySpec
 from mentee.core.spaces import Arrays
-from mentee.core.system.devices import upload, wait_for_device
+from mentee.core.system.devices import wait_for_device
 from mentee.core.system.files import socket_folder
 from mentee.core.system.graphs import EAGER_CALLS, graphed
 from mentee.core.system.processes import Reaper
@@ -131,7 +131,7 @@ class InferenceServer:
         self._rows = rows
         self._policy = Policy.for_acting(policy_spec, device)
         self._state = self._policy.state_dict()
-        self._newest_weights: list[Tensor] | None = None
+        self._newest_weights: dict[str, Tensor] | None = None
         on_gpu = device.type == "cuda"
         self._stream = torch.cuda.Stream(priority=-1) if on_gpu else None
         empty = {name: torch.from_numpy(array) for name, array in _empty_inputs(policy_spec, rows).items()}
@@ -154,11 +154,11 @@ class InferenceServer:
         self._thread.join()
         self._reaper.dismiss()
 
-    def load(self, weights: Weights) -> None:
-        """Upload these weights. The server switches to them before its next batch."""
-        newest = [upload(weights.arrays[name], self._device) for name in self._state]
+    def load(self, weights: dict[str, Tensor]) -> None:
+        """Switch to these weights before the next batch. They are on the server's device, and must never change."""
+        # The caller's CUDA stream may still be writing them.
         wait_for_device(self._device)
-        self._newest_weights = newest
+        self._newest_weights = weights
 
     def _serve(self, listener: socket.socket) -> None:
         selector = selectors.DefaultSelector()
@@ -169,7 +169,8 @@ class InferenceServer:
                 while requests := self._await_requests(selector, listener):
                     newest = self._newest_weights
                     if newest and newest is not loaded:
-                        torch._foreach_copy_(list(self._state.values()), newest)
+                        for name, tensor in self._state.items():
+                            tensor.copy_(newest[name])
                         loaded = newest
                     self._serve_batch(requests)
         finally:

@@ -39,9 +39,9 @@ class RayEnvRunnerGroup:
     def slots(self) -> list[list[int]]:
         return fetch([runner.slots.remote() for runner in self._runners])
 
-    def assign(self, first_episodes: list[dict[int, int]], server: str | None) -> None:
+    def assign(self, first_episodes: list[dict[int, int]], server: str | None) -> list[bool]:
         shares = zip(self._runners, first_episodes, strict=True)
-        fetch([runner.assign.remote(share, server) for runner, share in shares])
+        return fetch([runner.assign.remote(share, server) for runner, share in shares])
 
     def put(self, weights: Weights) -> Any:
         return ray.put(weights)

@@ -70,7 +70,7 @@ def test_batched_inference_gives_the_rollouts_that_local_inference_does(stage, r
     made = stage(recipe, "algo.steps=20", "env.frame_stack=2", "network.precision=float32")
     slots = dict.fromkeys(range(5), 0)
     server = InferenceServer(made.policy_spec, torch.device("cpu"), rows=5)
-    server.load(made.weights)
+    server.load(made.policy.state_dict())
     batched = made.collector(slots, BatchedInference(made.policy_spec, server.address))
     local = made.collector(slots)
     for _ in range(2):
