@@ -124,7 +124,7 @@ def test_every_public_class_has_a_docstring():
 def test_tests_mirror_the_source_and_share_only_their_support():
     tests = sorted((ROOT / "tests").rglob("*.py"))
     folders = {path.parent.relative_to(ROOT / "tests") for path in tests if path.name.startswith("test_")}
-    mirroring = [folder for folder in folders if folder.parts[:1] not in (("e2e",), ("learning",))]
+    mirroring = [folder for folder in folders if folder.parts[:1] not in (("e2e",), ("gpu",), ("learning",))]
     assert [folder for folder in mirroring if not (ROOT / folder).is_dir()] == []
     forbidden = re.compile(r"benchmarks\b|tests\.(.*\.)?test_")
     assert [(path, name) for path in tests for name in imported(path) if forbidden.match(name)] == []
