@@ -5,7 +5,7 @@ from time import perf_counter
 import numpy as np
 import torch
 
-from mentee.actors.frame_stacks import advance_stacks, write_frame
+from mentee.actors.frame_stacks import advance_stacks, restart_stacks, write_frame
 from mentee.actors.inference.base import Inference, InferenceClient, PolicyOutput
 from mentee.actors.vector.base import VectorEnv
 from mentee.core.exploration import Exploration
@@ -81,7 +81,8 @@ class Collector:
 
     def _noise(self, rows: slice) -> np.ndarray:
         rngs = [self._rngs[slot] for slot in self.envs.slots[rows]]
-        return np.stack([self._exploration.noise(self._spaces.actions, rng, self._length) for rng in rngs], axis=1)
+        noise = np.array([self._exploration.noise(self._spaces.actions, rng, self._length) for rng in rngs])
+        return np.ascontiguousarray(noise.swapaxes(0, 1))
 
 
 class _RolloutBuilder:
@@ -102,7 +103,7 @@ class _RolloutBuilder:
         for name, stacks in client.states.items():
             self._observations[name][: spaces.stack] = stacks.swapaxes(0, 1)
         self._elapsed = envs.elapsed[rows]
-        self._final_observations: list[list[Arrays]] = [[] for _ in range(width)]
+        self._final_observations: list[Arrays] = []  # of each step that ended episodes
         self._actions = spaces.actions.empty(*shape)
         self._log_probs = np.zeros(shape, np.float32)
         self._rewards = np.zeros(shape, np.float32)
@@ -123,18 +124,18 @@ class _RolloutBuilder:
         states = self.client.states
         advance_stacks(states, output.memory)
         write_frame(states, slice(None), self._newest, first=False)
-        for row, final in step.final_observations.items():
-            memory = {} if output.memory is None else {MEMORY: output.memory[row].copy()}
-            self._final_observations[row].append(final | memory)
-            write_frame(states, row, _row(self._newest, row), first=True)
+        if step.final_observations:
+            ended = step.terminated | step.truncated
+            memory = {} if output.memory is None else {MEMORY: output.memory[ended]}
+            self._final_observations.append(step.final_observations | memory)
+            restart_stacks(states, ended)
         for name, stacks in states.items():
             self._observations[name][self._spaces.stack + t] = stacks[:, -1]
 
     def finish(self, version: int) -> Rollout:
-        finals = [observation for column in self._final_observations for observation in column]
         return Rollout(
             observations=self._observations,
-            final_observations=self._spaces.stack_observations(finals),
+            final_observations=self._finals_by_column(),
             actions=self._actions,
             log_probs=self._log_probs,
             rewards=self._rewards,
@@ -145,6 +146,17 @@ class _RolloutBuilder:
             versions=np.full(len(self._elapsed), version),
             values=np.stack(self._values) if self._values else None,
         )
+
+    def _finals_by_column(self) -> Arrays:
+        """Return the final observations in a rollout's order. They were recorded in the order of time."""
+        if not self._final_observations:
+            return self._spaces.empty_observations(0)
+        _, columns = (self._terminated | self._truncated).nonzero()
+        order = columns.argsort(kind="stable")
+        return {
+            name: np.concatenate([finals[name] for finals in self._final_observations])[order]
+            for name in self._observations
+        }
 
 
 def _row(arrays: Arrays, row: int | slice) -> Arrays:

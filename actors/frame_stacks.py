@@ -14,6 +14,15 @@ def advance_stacks(states: Arrays, memory: np.ndarray | None, rows: slice | list
         states[MEMORY][rows, -1] = memory
 
 
+def restart_stacks(states: Arrays, rows: np.ndarray) -> None:
+    """Begin episodes in these rows, whose newest frames are the first ones."""
+    for name, stacks in states.items():
+        if name == MEMORY:
+            stacks[rows] = 0
+        elif stacks.shape[1] > 1:
+            stacks[rows, :-1] = stacks[rows, -1:]
+
+
 def write_frame(states: Arrays, row: int | slice, observation: Arrays, *, first: bool) -> None:
     """Write the newest frame into a row's stack. An episode's first frame fills the stack and clears the memory."""
     if first and MEMORY in states:

@@ -1,7 +1,7 @@
 """Action spaces, and the conversion of actions between the policy's form and the environment's."""
 
 import math
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -38,7 +38,7 @@ class DiscreteActions(Section):
 
     def to_env(self, actions: np.ndarray) -> Any:
         """Convert a batch of the policy's actions to the environment's."""
-        return (actions + self.start).tolist()
+        return (actions + self.start if self.start else actions).tolist()
 
     def from_env(self, actions: np.ndarray) -> np.ndarray:
         """Convert a batch of the environment's actions, as integers or one-hot rows, to the policy's."""
@@ -144,8 +144,9 @@ class ContinuousActions(Section):
 
     def to_env(self, actions: np.ndarray) -> Any:
         """Rescale a batch of the policy's actions to the environment's, and clip them to its bounds."""
-        centre, radius = self.centre_and_radius
-        return (actions * radius + centre).clip(self.low, self.high).astype(self.dtype).reshape(-1, *self.shape)
+        centre, radius, low, high = _as_arrays(*self.centre_and_radius, self.low, self.high)
+        clipped = np.minimum(np.maximum(actions * radius + centre, low), high)
+        return clipped.astype(self.dtype).reshape(-1, *self.shape)
 
     def from_env(self, actions: np.ndarray) -> np.ndarray:
         """Rescale a batch of the environment's actions to the policy's.
@@ -162,6 +163,12 @@ class ContinuousActions(Section):
 
 
 Actions = DiscreteActions | MultiActions | ContinuousActions
+
+
+@cache
+def _as_arrays(*rows: tuple[float, ...]) -> tuple[np.ndarray, ...]:
+    """Convert tuples once, rather than at each step. A model cannot keep the arrays, which would break its `==`."""
+    return tuple(np.array(row, np.float64) for row in rows)
 
 
 def _is_one_hot(rows: np.ndarray) -> bool:

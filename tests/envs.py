@@ -2,7 +2,7 @@
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box, Dict, Discrete, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 
 
 class Countdown(gymnasium.Env):
@@ -59,6 +59,12 @@ class Bounded(Countdown):
         if action not in self.action_space:
             raise ValueError(f"{action!r} is outside {self.action_space}")
         return -float(np.abs(action - [3.5, 0.1]).sum())
+
+
+class Dials(Countdown):
+    """Actions of several parts."""
+
+    action_space = MultiDiscrete([2, 4, 3])
 
 
 class Lamp(Countdown):

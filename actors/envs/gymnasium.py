@@ -1,7 +1,6 @@
 """The emulator for any Gymnasium environment."""
 
 import copy
-import math
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from gymnasium.wrappers import TimeLimit
 
 from mentee.actors.envs.base import Emulator, InitialState, Step
 from mentee.actors.envs.gym.contract import CheckedEnv, Info, layers_of
+from mentee.actors.envs.gym.episode_info import record_metrics, success_after
 from mentee.actors.envs.gym.registry import make_env
 from mentee.actors.envs.gym.spaces import read_spaces
 from mentee.actors.envs.gym.states import EnvStates
@@ -44,7 +44,8 @@ class GymEmulator(Emulator):
         self._mask_is_observed = isinstance(env.observation_space, Dict) and MASK in env.observation_space.spaces
         method = env.get_wrapper_attr(_MASK_METHOD) if env.has_wrapper_attr(_MASK_METHOD) else None
         self._mask_method = method if callable(method) else None
-        if settings.masks:
+        self._masked = bool(settings.masks)
+        if self._masked:
             if not self.spaces.discrete:
                 raise MenteeError(f"env.masks needs discrete actions, which {settings.id} lacks. Leave it out.")
             self.spaces = self.spaces.model_copy(update={"masked": True})
@@ -90,8 +91,11 @@ class GymEmulator(Emulator):
         self._reset_arguments = seed, initial_state
         self.info = {}
         self.success = None
-        self._record_metrics(info)
-        return self._with_mask(encoded, observation, info, done=False)
+        record_metrics(self.info, self.settings.metrics, info)
+        self._observation = encoded
+        if self._masked:
+            self._add_mask(observation, info, done=False)
+        return encoded
 
     def _step(self, action: Any) -> Step:
         total = 0.0
@@ -100,47 +104,24 @@ class GymEmulator(Emulator):
             observation, reward, terminated, truncated, info = self._checked.step(action)
             total += reward
             frames += 1
-            self._record_metrics(info)
-            self._record_success(info)
+            if info:
+                record_metrics(self.info, self.settings.metrics, info)
+                self.success = success_after(self.success, info)
             done = terminated or truncated
             if done or frames == self._frame_skip:
-                encoded = self._with_mask(self._checked.encode(observation, done), observation, info, done)
-                return Step(encoded, total, frames, terminated, truncated)
+                self._observation = self._checked.encode(observation, "last step" if done else "step")
+                if self._masked:
+                    self._add_mask(observation, info, done)
+                return Step(self._observation, total, frames, terminated, truncated)
 
-    def _with_mask(self, encoded: Arrays, observation: Any, info: Info, done: bool) -> Arrays:
-        """Keep the encoded observation as the current one, and return it with its action mask, if masks are used."""
-        self._observation = encoded
-        if self.spaces.masked:
-            mask = observation[MASK] if self._mask_is_observed else info.get(MASK)
-            if mask is None and self._mask_method:
-                mask = self._mask_method()
-            if mask is None and not done:
-                raise MenteeError(f"info has no {MASK}. Give one at every step, or set env.masks=false.")
-            self._observation[MASK] = self.spaces.encode_mask(mask)
-        return self._observation
-
-    def _record_metrics(self, info: Info) -> None:
-        for key in self.settings.metrics:
-            if info.get(key) is not None:
-                try:
-                    value = float(np.asarray(info[key]).item())
-                except (TypeError, ValueError):
-                    raise MenteeError(f"env.metrics: info[{key!r}] is not one number, but {info[key]!r}.") from None
-                if math.isfinite(value):
-                    self.info[key] = value
-
-    def _record_success(self, info: Info) -> None:
-        """Update `success`. By convention `is_success` counts at the last step, and `success` at any step."""
-        at_end = info.get("is_success")
-        at_any_step = info.get("success")
-        if _is_flag(at_end):
-            self.success = bool(at_end)
-        elif _is_flag(at_any_step):
-            self.success = bool(self.success or at_any_step)
+    def _add_mask(self, observation: Any, info: Info, done: bool) -> None:
+        """Add the action mask to the current encoded observation."""
+        mask = observation[MASK] if self._mask_is_observed else info.get(MASK)
+        if mask is None and self._mask_method:
+            mask = self._mask_method()
+        if mask is None and not done:
+            raise MenteeError(f"info has no {MASK}. Give one at every step, or set env.masks=false.")
+        self._observation[MASK] = self.spaces.encode_mask(mask)
 
     def close(self) -> None:
         self._env.close()
-
-
-def _is_flag(value: Any) -> bool:
-    return value is not None and np.size(value) == 1 and value in (0, 1)

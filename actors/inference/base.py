@@ -26,7 +26,7 @@ class InferenceClient(Protocol):
         """Request actions for `states`, drawn with this exploration noise."""
 
     def result(self) -> PolicyOutput:
-        """Wait for the policy's outputs for the last request, and return them."""
+        """Wait for the policy's outputs for the last request, and return them. The next one overwrites them."""
 
 
 class Inference(Protocol):

@@ -4,10 +4,11 @@ import numpy as np
 import torch
 
 from mentee.actors.inference.base import InferenceClient, PolicyOutput
+from mentee.actors.inference.tape import Tape
 from mentee.core.batches import Inputs
 from mentee.core.messages import Weights
-from mentee.core.nn.policy import Policy, PolicySpec
-from mentee.core.spaces import Arrays
+from mentee.core.nn.policy import Decision, Policy, PolicySpec
+from mentee.core.spaces import VECTOR, Arrays
 
 
 class LocalInference:
@@ -17,14 +18,24 @@ class LocalInference:
         self._spaces = policy_spec.spaces
         self._policy = Policy.for_acting(policy_spec)
         self._version = -1
+        # Images pass through OpenCV, and a user's encoder may do anything, so neither can be taped.
+        self._is_plain = not (self._spaces.images or policy_spec.network.has_user_encoder)
+        state = self._policy.state_dict() if self._is_plain else {}
+        self._weights = {name: tensor.numpy() for name, tensor in state.items()}
 
     def clients(self, environments: int) -> list[InferenceClient]:
-        return [_LocalClient(self._policy, self._spaces.empty_observations(environments, self._spaces.stack))]
+        client = _TapedClient if self._is_plain else _LocalClient
+        return [client(self._policy, self._spaces.empty_observations(environments, self._spaces.stack))]
 
     def load(self, weights: Weights) -> None:
-        if weights.version != self._version:
+        if weights.version == self._version:
+            return
+        if self._is_plain:
+            for name, array in self._weights.items():
+                array[...] = weights.arrays[name]
+        else:
             self._policy.load_arrays(weights.arrays)
-            self._version = weights.version
+        self._version = weights.version
 
 
 class _LocalClient:
@@ -42,7 +53,31 @@ class _LocalClient:
         return run_policy(self._policy, self._tensors, self._noise)
 
 
+class _TapedClient:
+    """An `InferenceClient` that replays a `Tape` of the policy, which takes half the time for a small one."""
+
+    @torch.inference_mode()
+    def __init__(self, policy: Policy, states: Arrays) -> None:
+        self.states = states
+        self._noise = policy.spec.spaces.actions.noise(np.random.default_rng(0), len(states[VECTOR]))
+        inputs = {name: torch.from_numpy(array) for name, array in states.items()}
+        noise = torch.from_numpy(self._noise)
+        with Tape() as self._tape:
+            decision = policy.decide(inputs, noise)
+        self._output = _as_arrays(decision)
+
+    def submit(self, noise: np.ndarray) -> None:
+        self._noise[...] = noise
+
+    def result(self) -> PolicyOutput:
+        self._tape.replay()
+        return self._output
+
+
 def run_policy(policy: Policy, states: Inputs, noise: torch.Tensor) -> PolicyOutput:
     """Run a policy on the CPU, and return its outputs as NumPy arrays."""
-    outputs = policy.decide(states, noise)
-    return PolicyOutput._make([None if output is None else output.numpy() for output in outputs])
+    return _as_arrays(policy.decide(states, noise))
+
+
+def _as_arrays(decision: Decision) -> PolicyOutput:
+    return PolicyOutput._make([None if output is None else output.numpy() for output in decision])

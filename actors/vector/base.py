@@ -16,7 +16,7 @@ class VectorStep(NamedTuple):
     rewards: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
-    final_observations: dict[int, Arrays]  # by row, for each environment whose episode has just ended
+    final_observations: Arrays  # with a row only for each episode that has just ended. Empty if none has
 
 
 class VectorEnv(ABC):

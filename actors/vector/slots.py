@@ -59,25 +59,20 @@ class SlotVectorEnv(VectorEnv):
 
     def step(self, actions: Sequence[Any], rows: slice) -> VectorStep:
         slots = self._ordered[rows]
-        outcome = VectorStep(
-            rewards=np.empty(len(slots), np.float32),
-            terminated=np.zeros(len(slots), bool),
-            truncated=np.zeros(len(slots), bool),
-            final_observations={},
-        )
-        for row, (slot, action) in enumerate(zip(slots, actions, strict=True)):
-            step = slot.step(action, self._stats)
-            outcome.rewards[row] = step.reward
-            if slot.elapsed == 0:
-                if step.terminated or step.life_lost:
-                    outcome.terminated[row] = True
-                else:
-                    outcome.truncated[row] = True
-                outcome.final_observations[row] = step.observation
+        stats = self._stats
+        steps = [slot.step(action, stats) for slot, action in zip(slots, actions, strict=True)]
         for name, frames in self.observations.items():
             frames[rows] = [slot.observation[name] for slot in slots]
-        self._stats.steps += len(slots)
-        return outcome
+        stats.steps += len(slots)
+        terminated, truncated = np.zeros(len(slots), bool), np.zeros(len(slots), bool)
+        finals = []
+        for row, slot in enumerate(slots):
+            if not slot.elapsed:
+                step = steps[row]
+                (terminated if step.terminated or step.life_lost else truncated)[row] = True
+                finals.append(step.observation)
+        final_observations = {name: np.array([final[name] for final in finals]) for name in finals[0]} if finals else {}
+        return VectorStep(np.array([step.reward for step in steps]), terminated, truncated, final_observations)
 
     def take_stats(self) -> SampleResult:
         stats = self._stats

@@ -6,19 +6,21 @@ A value of the wrong type is accepted if its meaning is unambiguous. Any other r
 import math
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import gymnasium
 import numpy as np
 from gymnasium.wrappers import TimeLimit
 
 from mentee.core.errors import MenteeError
-from mentee.core.spaces import VECTOR, Arrays, Spaces
+from mentee.core.spaces import VECTOR, Arrays, Numbers, Spaces
 
 Info = Mapping[str, Any]
+Occasion = Literal["reset", "step", "last step"]  # where an observation comes from
 
 _OLD_API = "as in the old Gym API"
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+_SHORT = 32  # up to this many numbers, Python sums them sooner than a call to NumPy does
 
 
 class BrokenContract(MenteeError):
@@ -36,6 +38,10 @@ class CheckedEnv:
         self._spaces = spaces
         self._env, self._endings = _with_clear_endings(env, name)
         self._unchecked = {"reset", "step", "last step"}
+        # Most small environments observe one short array, which needs none of the general encoding.
+        (first, *others) = (*spaces.vector_parts, *spaces.images)
+        is_short_array = isinstance(first, Numbers) and not (first.path or others) and first.width <= _SHORT
+        self._short_shape = (spaces.vector_width,) if is_short_array else None
 
     def reset(self, **arguments: Any) -> tuple[Any, Arrays, Info]:
         """Reset the environment, and return the raw observation, the encoded observation and the info."""
@@ -55,56 +61,58 @@ class CheckedEnv:
                 f"and returned {_describe(returned)}."
             )
         observation, info = returned
-        return observation, self._encode_checked(observation, "reset"), info or {}
+        return observation, self.encode(observation, "reset"), info or {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, Info]:
         """Step the environment. The observation is raw, so that skipped frames need not be encoded."""
         try:
-            observation, reward, terminated, truncated, info = _checked_step_tuple(self._env.step(action), self._name)
+            returned = self._env.step(action)
         except SystemExit as request:
             raise _exit_error(request) from request
+        if type(returned) is not tuple or len(returned) != 5:
+            _check_step_tuple(returned, self._name)
+        observation, reward, terminated, truncated, info = returned
         if type(info) is not dict and not isinstance(info, Mapping | None):
             raise BrokenContract(f"{self._name}'s step returned {_describe(info)} as its info, which should be a dict.")
-        terminated = _checked_flag(terminated, "terminated", self._name)
-        truncated = _checked_flag(truncated, "truncated", self._name)
-        # A wrapper outside the time limit may set both flags at a time-out too.
-        if terminated and truncated:
-            terminated = self._endings.terminated
-        return observation, self._checked_reward(reward), terminated, truncated, info or {}
+        if terminated is not False or truncated is not False:
+            terminated, truncated = _checked_flags(terminated, truncated, self._name)
+            # A wrapper outside the time limit may set both flags at a time-out too.
+            if terminated and truncated:
+                terminated = self._endings.terminated
+        reward = float(reward) if isinstance(reward, float) else self._as_number(reward)
+        if not -_LARGEST_FLOAT32 <= reward <= _LARGEST_FLOAT32:
+            raise BrokenContract(f"{self._name} returned a reward that is NaN or infinite.")
+        return observation, reward, terminated, truncated, info or {}
 
-    def encode(self, observation: Any, done: bool) -> Arrays:
-        """Check and encode an observation from `step`. `done` says whether that step ended the episode."""
-        return self._encode_checked(observation, "last step" if done else "step")
+    def encode(self, observation: Any, occasion: Occasion) -> Arrays:
+        """Check and encode an observation."""
+        if occasion not in self._unchecked:
+            # Only a cheap test: a sum or a dot product finds any NaN or infinity.
+            try:
+                if self._short_shape:
+                    vector = np.array(observation, np.float32)
+                    if vector.shape == self._short_shape and math.isfinite(sum(vector.tolist())):
+                        return {VECTOR: vector}
+                arrays = self._spaces.encode(observation)
+                if VECTOR not in arrays or math.isfinite(np.vdot(arrays[VECTOR], arrays[VECTOR])):
+                    return arrays
+            except (LookupError, TypeError, ValueError):
+                pass
+        check_observation(observation, self._spaces, self._name, occasion)
+        self._unchecked.discard(occasion)
+        return self._spaces.encode(observation)
 
-    def _checked_reward(self, reward: Any) -> float:
+    def _as_number(self, reward: Any) -> float:
         try:
-            number = float(reward if isinstance(reward, float | int) else _only_item(reward))
+            return float(reward if isinstance(reward, int) else _only_item(reward))
         except (TypeError, ValueError, RuntimeError):
             raise BrokenContract(f"{self._name} returned {_describe(reward)} as a reward, not one number.") from None
-        if not abs(number) <= _LARGEST_FLOAT32:
-            raise BrokenContract(f"{self._name} returned a reward that is NaN or infinite.")
-        return number
 
-    def _encode_checked(self, observation: Any, occasion: str) -> Arrays:
-        spaces = self._spaces
-        arrays = None if occasion in self._unchecked else self._encode_quickly(observation)
-        if arrays:
-            return arrays
-        if problem := spaces.misfit(observation):
-            raise BrokenContract(f"{self._name} returned an observation from its {occasion} that {problem}.")
-        self._unchecked.discard(occasion)
-        return spaces.encode(observation)
 
-    def _encode_quickly(self, observation: Any) -> Arrays | None:
-        """Encode an observation with only a cheap test. Return None if that fails, so that it is checked in full."""
-        try:
-            arrays = self._spaces.encode(observation)
-        except (LookupError, TypeError, ValueError):
-            return None
-        # One dot product finds any NaN or infinity.
-        if VECTOR in arrays and not math.isfinite(np.vdot(arrays[VECTOR], arrays[VECTOR])):
-            return None
-        return arrays
+def check_observation(observation: Any, spaces: Spaces, name: str, occasion: Occasion) -> None:
+    """Raise an error if one environment's observation does not fit its space."""
+    if problem := spaces.misfit(observation):
+        raise BrokenContract(f"{name} returned an observation from its {occasion} that {problem}.")
 
 
 class _ClearEndings(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -126,10 +134,15 @@ class _ClearEndings(gymnasium.Wrapper[Any, Any, Any, Any]):
         return self.env.reset(**arguments)
 
     def step(self, action: Any) -> Any:
-        observation, reward, terminated, truncated, info = _checked_step_tuple(self.env.step(action), self._name)
-        terminated = _checked_flag(terminated, "terminated", self._name)
-        truncated = _checked_flag(truncated, "truncated", self._name)
+        returned = self.env.step(action)
+        if type(returned) is not tuple or len(returned) != 5:
+            _check_step_tuple(returned, self._name)
         self._steps += 1
+        self.terminated = False
+        if returned[2] is False and returned[3] is False:
+            return returned
+        observation, reward, terminated, truncated, info = returned
+        terminated, truncated = _checked_flags(terminated, truncated, self._name)
         if terminated or truncated:
             self._longest = max(self._longest, self._steps)
             if truncated and self._steps == self._longest:
@@ -158,9 +171,9 @@ def layers_of(env: gymnasium.Env[Any, Any]) -> list[gymnasium.Env[Any, Any]]:
     return [env, *layers_of(env.env)] if isinstance(env, gymnasium.Wrapper) else [env]
 
 
-def _checked_step_tuple(returned: Any, name: str) -> Any:
+def _check_step_tuple(returned: Any, name: str) -> None:
     if isinstance(returned, tuple | list) and len(returned) == 5:
-        return returned
+        return
     is_old_api = isinstance(returned, tuple | list) and len(returned) == 4
     found = f"four values, {_OLD_API}" if is_old_api else _describe(returned)
     raise BrokenContract(
@@ -168,9 +181,13 @@ def _checked_step_tuple(returned: Any, name: str) -> Any:
     )
 
 
+def _checked_flags(terminated: Any, truncated: Any, name: str) -> tuple[bool, bool]:
+    return _checked_flag(terminated, "terminated", name), _checked_flag(truncated, "truncated", name)
+
+
 def _checked_flag(value: Any, role: str, name: str) -> bool:
-    if value is False or value is True:
-        return value
+    if type(value) is bool or type(value) is np.bool_:
+        return bool(value)
     if np.size(value) != 1 or _only_item(value) not in (0, 1):
         raise BrokenContract(f"{name}'s step returned {_describe(value)} as `{role}`, which should be true or false.")
     return bool(_only_item(value))

@@ -22,9 +22,7 @@ def test_the_step_that_ends_an_episode_also_resets_and_only_the_given_rows_move(
         assert envs.slots == [2, 4, 7]
         assert not any(step.final_observations or step.terminated.any() or step.truncated.any() for step in earlier)
         assert (last.terminated.tolist(), last.truncated.tolist()) == ([not cut] * 2, [cut] * 2)
-        np.testing.assert_array_equal(
-            [last.final_observations[row][VECTOR] for row in (0, 1)], first[1:] + np.array([0, 3])
-        )
+        np.testing.assert_array_equal(last.final_observations[VECTOR], first[1:] + np.array([0, 3]))
         assert (envs.observations[VECTOR][:, 0] == first[:, 0]).tolist() == [True, False, False]
         assert envs.observations[VECTOR][:, 1].tolist() == envs.elapsed.tolist() == [0, 0, 0]
         stats = envs.take_stats()
