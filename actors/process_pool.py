@@ -53,7 +53,7 @@ class ProcessPool:
                         started, job = waiting.popleft()
                         pipe, cleanup = _fork(job)
                         running[pipe] = started, cleanup
-                    pipe = _next_ready(list(running))
+                    pipe = next_ready(list(running), [child.pid for child in multiprocessing.active_children()])
                     finished, cleanup = running.pop(pipe)
                     with cleanup:
                         outcomes[finished] = _receive(pipe)
@@ -89,12 +89,12 @@ def _fork(job: Callable[[], Any]) -> tuple[Connection, ExitStack]:
     return receiver, cleanup
 
 
-def _next_ready(pipes: list[Connection]) -> Any:
-    """Wait for a job to finish, and return its pipe. There is no time limit, except on a process that is stopped."""
+def next_ready(pipes: list[Connection], pids: Sequence[int | None]) -> Any:
+    """Wait for a job to finish, and return its pipe. There is no time limit, unless one of `pids` is stopped."""
     frozen = 0
     while not (ready := wait(pipes, timeout=1)):
         with suppress(psutil.Error):
-            states = [psutil.Process(child.pid).status() for child in multiprocessing.active_children()]
+            states = [psutil.Process(pid).status() for pid in pids]
             frozen = frozen + 1 if psutil.STATUS_STOPPED in states else 0
         if frozen > _FROZEN_SECONDS:
             raise MenteeError(f"An emulator's process has been stopped for {_FROZEN_SECONDS} s. Try again.")

@@ -42,10 +42,11 @@ class Callback:
         """
 
     def on_evaluation(self, result: dict[str, Any]) -> None:
-        """Called after each evaluation that `eval.every` asks for.
+        """Called after each evaluation that `eval.every` asks for, in order. Training has gone on meanwhile.
 
         Args:
-            result: The run's `steps`, the episodes' `scores` and their `mean`, and whether that is the `best` so far.
+            result: The `steps` after which the policy was taken, the episodes' `scores` and their `mean`, and whether
+                that is the `best` so far.
         """
 
     def on_checkpoint(self, run: Path, steps: int) -> None:

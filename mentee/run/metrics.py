@@ -74,6 +74,7 @@ class MetricsLog:
         self._rows = folder.metrics.open("a", encoding="utf-8")
         self._events = RecordWriter((folder.path / f"{run_files.TENSORBOARD_PREFIX}{time.time_ns()}.mentee").open("wb"))
         self._write_event(file_version="brain.Event:2")
+        self._evaluation: Row = {}
         self._gauges = None
         if is_connected():
             from mentee.cluster.ray.metrics import Gauges
@@ -82,14 +83,23 @@ class MetricsLog:
 
     def write(self, row: Row) -> None:
         print(json.dumps(row), file=self._rows, flush=True)
-        values = [Summary.Value(tag=name, simple_value=value) for name, value in row.items() if value is not None]
-        self._write_event(step=row["steps"], summary=Summary(value=values))
+        known = {name: value for name, value in row.items() if value is not None}
+        evaluation = {name: known.pop(name) for name in list(known) if name.startswith("eval/")}
+        self._write_scalars(row["steps"], known)
+        # An evaluation is plotted once, at the step of its policy, however much later it finishes.
+        if evaluation and evaluation != self._evaluation:
+            self._evaluation = dict(evaluation)
+            self._write_scalars(evaluation.pop("eval/steps"), evaluation)
         if self._gauges:
             self._gauges.publish(row)
 
     def close(self) -> None:
         self._rows.close()
         self._events.close()
+
+    def _write_scalars(self, step: int, scalars: Row) -> None:
+        values = [Summary.Value(tag=name, simple_value=value) for name, value in scalars.items()]
+        self._write_event(step=step, summary=Summary(value=values))
 
     def _write_event(self, **fields: Any) -> None:
         self._events.write(Event(wall_time=time.time(), **fields).SerializeToString())

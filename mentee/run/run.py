@@ -20,7 +20,7 @@ from mentee.core.settings import LIMITS
 from mentee.run.advice import Advisor, advise
 from mentee.run.callbacks import Callbacks
 from mentee.run.display import Display
-from mentee.run.evaluation import evaluate_policy
+from mentee.run.evaluation import Evaluations
 from mentee.run.folder import RunFolder
 from mentee.run.metrics import MetricsLog, MetricsWindow, bottleneck
 from mentee.run.signals import stopping_on_signals
@@ -78,6 +78,7 @@ class Run:
         self._evaluation: Row = {}  # the metrics of the newest evaluation
         self._stop_request: str | None = None  # the reason, if the stop was asked for from outside the loop
         self._open_metrics()
+        self._evaluations = Evaluations(spec) if spec.config.eval.every else None
         self._idle_since = monotonic()
 
     @property
@@ -93,8 +94,8 @@ class Run:
     def step(self, seconds: float = _STEP_SECONDS) -> dict[str, Any]:
         """Train for a while, and return the run's metrics so far.
 
-        Checkpoints, evaluations and rows of metrics are written when they are due. The time between two calls does not
-        count towards the run's seconds.
+        Checkpoints and rows of metrics are written when they are due, and evaluations that have finished are reported.
+        The time between two calls does not count towards the run's seconds.
 
         Args:
             seconds: About how long to train for. Training goes in whole batches.
@@ -141,13 +142,16 @@ class Run:
             raise
         finally:
             with closing(self._log):
+                if self._evaluations:
+                    self._evaluations.close()
                 if error is not None:
                     self._save_after(error)
 
     def _step(self, seconds: float) -> None:
         config = self._spec.config
         steps_before = self._whole.progress.steps
-        report = self._train_for(0 if self._stop_request else seconds)
+        held_up = self._stop_request or (self._evaluations and self._evaluations.wait_if_full(seconds))
+        report = self._train_for(0 if held_up else seconds)
         progress = report.progress
         if progress.steps < steps_before:
             self._display.say("The new learner goes on from the last checkpoint.")
@@ -166,13 +170,16 @@ class Run:
             evaluation_due = passed_a_multiple or (at_limit and self._whole.seconds != 0)
         checkpoint_due = monotonic() - self._saved_at >= config.checkpoint.seconds
         snapshot = self._save() if reason or evaluation_due or checkpoint_due else None
-        if evaluation_due and snapshot:
-            self._evaluate(snapshot)
-        if self._recent.seconds >= _ROW_SECONDS or (self._recent.seconds and (reason or evaluation_due)):
-            self._write_row(stopping=bool(reason))
         # A limit that only a lost learner reached must be reached again.
-        if reason and (snapshot or not at_limit):
-            self._finish(reason)
+        ending = reason if snapshot or not at_limit else None
+        if self._evaluations:
+            if evaluation_due and snapshot:
+                self._evaluations.submit(snapshot.policy)
+            self._report_evaluations(self._evaluations, ending)
+        if self._recent.seconds >= _ROW_SECONDS or (self._recent.seconds and reason):
+            self._write_row(stopping=bool(reason))
+        if ending:
+            self._finish(ending)
 
     def _train_for(self, seconds: float) -> Report:
         path = self._folder.path  # asking for this is what notices that the folder has gone
@@ -206,6 +213,7 @@ class Run:
         self._folder.rewind(start.steps)
         self._whole = MetricsWindow(start)
         self._recent = MetricsWindow(start)  # since the last row
+        self._last_written = self._recent
         self._saved_at = monotonic()
         self._log = MetricsLog(self._folder)
 
@@ -213,9 +221,11 @@ class Run:
         return window.row() | self._teacher | self._evaluation
 
     def _write_row(self, stopping: bool) -> None:
-        row = self._row(self._recent)
         progress = self._recent.progress
-        self._recent = MetricsWindow(progress)
+        # Evaluations that are reported together each get a row, and those rows share their other metrics.
+        if self._recent.seconds:
+            self._last_written, self._recent = self._recent, MetricsWindow(progress)
+        row = self._row(self._last_written)
         self._log.write(row)
         self._backend.publish(row)
         self._display.show(row, progress.budget_spent(self._spec.config.stop))
@@ -241,14 +251,17 @@ class Run:
         if isinstance(error, OSError) and error.errno in _OUT_OF_SPACE:
             raise MenteeError(f"Cannot write in {self.path}: {error.strerror}. The last checkpoint is whole.") from None
 
-    def _evaluate(self, snapshot: Snapshot) -> None:
-        result = evaluate_policy(self._spec, snapshot.policy)
-        scored = snapshot.policy._replace(score=result["mean"])
-        is_best = scored.score is not None and self._folder.offer_best(self._spec, scored)
-        self._evaluation = {"eval/score": result["mean"]}
-        if "success" in result:
-            self._evaluation["eval/success"] = result["success"]
-        self._callbacks.call("on_evaluation", result | {"best": is_best})
+    def _report_evaluations(self, evaluations: Evaluations, ending: str | None) -> None:
+        """Report the evaluations that have finished or, if the run is `ending` for some reason, all of them."""
+        if ending == "interrupted" and evaluations.pending:
+            self._display.say("Waiting for the evaluations. A second Ctrl-C abandons them, and keeps the checkpoint.")
+        for scored, result in evaluations.results(wait_for_all=bool(ending)):
+            is_best = scored.score is not None and self._folder.offer_best(self._spec, scored)
+            self._evaluation = {"eval/score": scored.score, "eval/steps": scored.steps}
+            if "success" in result:
+                self._evaluation["eval/success"] = result["success"]
+            self._callbacks.call("on_evaluation", result | {"best": is_best})
+            self._write_row(stopping=bool(ending))
 
     def _finish(self, reason: str) -> None:
         if not self._folder.checkpoints.exists():

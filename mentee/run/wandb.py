@@ -49,4 +49,6 @@ def tracking(config: Config, folder: RunFolder) -> Iterator[list[Callback]]:
     with run:
         # Plot against `steps`. W&B's own step may never decrease, but a run's does when it goes back to a checkpoint.
         run.define_metric("*", step_metric="steps")
+        for name in ("eval/score", "eval/success"):
+            run.define_metric(name, step_metric="eval/steps")
         yield [_Tracker(run)]

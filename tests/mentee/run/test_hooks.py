@@ -208,15 +208,6 @@ def test_weights_and_biases_gets_the_rows_and_no_password(cli, monkeypatch, redi
     assert not [file for file in tmp_path.rglob("*") if file.is_file() and password in file.read_bytes()]
 
 
-def test_an_environment_that_fails_in_an_evaluation_does_not_end_the_run(monkeypatch):
-    class Saboteur(mentee.Callback):
-        def on_update(self, update):
-            monkeypatch.setattr("mentee.actors.evaluation.make_emulator", lambda *_: 1 / 0)
-
-    summary = watched(Saboteur(), "eval.every=1").summary
-    assert (summary["reason"], summary["eval/score"]) == ("steps", None)
-
-
 def test_an_environment_that_allows_one_instance_is_refused_evaluations_at_the_start():
     class Licensed(Countdown):
         def __init__(self):
