@@ -41,7 +41,7 @@ bench: .venv/.with-bench
 bench-demos: .venv-demos/.installed
 	.venv-demos/bin/python -m benchmarks.demos
 
-bench-gpu: .venv/.with-bench
+bench-gpu: .venv/.with-dev
 	$(BIN)/python -m benchmarks.gpu
 
 results: .venv/.with-bench
