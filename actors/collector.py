@@ -1,5 +1,6 @@
 """The collector: runs the policy in a `VectorEnv`, and records rollouts."""
 
+from functools import partial
 from time import perf_counter
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 
 from mentee.actors.frame_stacks import advance_stacks, restart_stacks, write_frame
 from mentee.actors.inference.base import Inference, InferenceClient, PolicyOutput
+from mentee.actors.splicer import Splicer
 from mentee.actors.vector.base import VectorEnv
 from mentee.core.exploration import Exploration
 from mentee.core.messages import SampleResult, Weights
@@ -27,6 +29,8 @@ class Collector:
         self._seed = seed
         self._rngs: dict[int, np.random.Generator] = {}  # by slot
         self._groups: list[tuple[InferenceClient, slice]] = []  # each with the rows of `envs` that it serves
+        self._splicer: Splicer | None = None
+        self._emulating = 0.0  # seconds, within this rollout
 
     def assign(self, first_episodes: dict[int, int], inference: Inference) -> None:
         """Play exactly these slots from now on, as `VectorEnv.assign` describes, with actions from `inference`."""
@@ -41,58 +45,85 @@ class Collector:
             slot: self._rngs.get(slot) or np.random.default_rng([self._seed, slot, first_episode])
             for slot, first_episode in first_episodes.items()
         }
+        self._unused_noise: np.ndarray | None = None
+        if self.envs.resets_late and not (self._splicer and self._splicer.slots == self.envs.slots):
+            self._splicer = Splicer(self.envs.slots, self._spaces.stack)
+        elapsed = self.envs.elapsed
         self._inference = inference
         self._groups = []
         start = 0
-        for client in inference.clients(len(first_episodes)):
+        for client in inference.clients(len(first_episodes), self.envs.steps_as_one):
             rows = slice(start, start + len(next(iter(client.states.values()))))
             for row, slot in enumerate(self.envs.slots[rows]):
-                frames = kept_stacks.get(slot) or _row(self.envs.observations, start + row)
+                frames = kept_stacks[slot] if elapsed[start + row] else _row(self.envs.observations, start + row)
                 write_frame(client.states, row, frames, first=True)
             self._groups.append((client, rows))
             start = rows.stop
 
     @torch.inference_mode()
     def collect(self, weights: Weights) -> SampleResult:
-        """Collect one rollout with these weights. While one group steps, the next group's actions are computed."""
+        """Collect one rollout with these weights."""
         started = perf_counter()
+        self._emulating = 0.0
         self._inference.load(weights)
-        builders = [
-            _RolloutBuilder(self.envs, rows, self._spaces, client, self._noise(rows)) for client, rows in self._groups
-        ]
-        emulating = 0.0
-        for builder in builders:
-            builder.client.submit(builder.noise[0])
-        for t in range(self._length):
-            for builder in builders:
-                output = builder.client.result()
-                inferred = perf_counter()
-                builder.step(t, output)
-                emulating += perf_counter() - inferred
-                if t + 1 < self._length:
-                    builder.client.submit(builder.noise[t + 1])
+        if self._splicer:
+            rollout = self._splicer.take(self._length, partial(self._play, weights.version))
+        else:
+            rollout, _ = self._play(weights.version, self._length)
         result = self.envs.take_stats()
-        result.rollouts = [Rollout.concatenate([builder.finish(weights.version) for builder in builders])]
-        result.seconds = {"emulation": emulating, "inference": perf_counter() - started - emulating}
+        result.rollouts = [rollout]
+        result.seconds = {"emulation": self._emulating, "inference": perf_counter() - started - self._emulating}
         return result
 
     def close(self) -> None:
         self.envs.close()
 
-    def _noise(self, rows: slice) -> np.ndarray:
-        rngs = [self._rngs[slot] for slot in self.envs.slots[rows]]
-        noise = np.array([self._exploration.noise(self._spaces.actions, rng, self._length) for rng in rngs])
-        return np.ascontiguousarray(noise.swapaxes(0, 1))
+    def _play(self, version: int, length: int) -> tuple[Rollout, np.ndarray]:
+        """Take some steps, as `splicer.Play` describes. While a group steps, the next one's actions are computed."""
+        noise = self._noise(length)
+        began = np.zeros(noise.shape[:2], bool)
+        builders = [
+            _RolloutBuilder(self.envs, rows, self._spaces, client, noise[:, rows], began[:, rows])
+            for client, rows in self._groups
+        ]
+        for builder in builders:
+            builder.client.submit(builder.noise[0])
+        for t in range(length):
+            for builder in builders:
+                output = builder.client.result()
+                inferred = perf_counter()
+                builder.step(t, output)
+                self._emulating += perf_counter() - inferred
+                if t + 1 < length:
+                    builder.client.submit(builder.noise[t + 1])
+        return Rollout.concatenate([builder.finish(version) for builder in builders]), began
+
+    def _noise(self, length: int) -> np.ndarray:
+        """Return the next steps' noise, [length, N, ...]. It is always drawn for a whole rollout at a time."""
+        noise = self._unused_noise
+        if noise is None or len(noise) < length:
+            draw, actions = self._exploration.noise, self._spaces.actions
+            drawn = np.array([draw(actions, self._rngs[slot], self._length) for slot in self.envs.slots]).swapaxes(0, 1)
+            noise = np.ascontiguousarray(drawn) if noise is None else np.concatenate([noise, drawn])
+        self._unused_noise = noise[length:] if length < len(noise) else None
+        return noise[:length]
 
 
 class _RolloutBuilder:
     """Steps one group of environments, and fills in its rollout."""
 
     def __init__(
-        self, envs: VectorEnv, rows: slice, spaces: Spaces, client: InferenceClient, noise: np.ndarray
+        self,
+        envs: VectorEnv,
+        rows: slice,
+        spaces: Spaces,
+        client: InferenceClient,
+        noise: np.ndarray,
+        began: np.ndarray,
     ) -> None:
         self.client = client
         self.noise = noise  # [T, N, ...]
+        self._began = began  # [T, N], to be filled in
         self._envs = envs
         self._rows = rows
         self._spaces = spaces
@@ -125,10 +156,11 @@ class _RolloutBuilder:
         advance_stacks(states, output.memory)
         write_frame(states, slice(None), self._newest, first=False)
         if step.final_observations:
-            ended = step.terminated | step.truncated
-            memory = {} if output.memory is None else {MEMORY: output.memory[ended]}
+            memory = {} if output.memory is None else {MEMORY: output.memory[step.terminated | step.truncated]}
             self._final_observations.append(step.final_observations | memory)
-            restart_stacks(states, ended)
+        if step.began is not None:
+            self._began[t] = step.began
+            restart_stacks(states, step.began)
         for name, stacks in states.items():
             self._observations[name][self._spaces.stack + t] = stacks[:, -1]
 

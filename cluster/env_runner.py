@@ -13,6 +13,8 @@ from mentee.actors.envs.gym.registry import find_spec
 from mentee.actors.envs.watchdog import Watchdog
 from mentee.actors.inference.local import LocalInference
 from mentee.actors.inference.server import BatchedInference
+from mentee.actors.vector.base import VectorEnv
+from mentee.actors.vector.gymnasium import GymVectorEnv
 from mentee.actors.vector.slots import SlotVectorEnv
 from mentee.core.exploration import Exploration
 from mentee.core.messages import SampleResult, Weights
@@ -54,7 +56,11 @@ class EnvRunnerSpec(NamedTuple):
     def make_collector(self, watchdog: Watchdog | None = None) -> Collector:
         """Return a collector that has no slots yet."""
         spaces = self.policy_spec.spaces
-        envs = SlotVectorEnv(self.env, spaces, self.seed, watchdog, self.curriculum)
+        envs: VectorEnv
+        if spaces.vector_env:
+            envs = GymVectorEnv(self.env, spaces, self.seed, watchdog)
+        else:
+            envs = SlotVectorEnv(self.env, spaces, self.seed, watchdog, self.curriculum)
         return Collector(envs, spaces, self.rollout_length, self.exploration, self.seed)
 
 

@@ -175,6 +175,18 @@ def resize(image: np.ndarray, height: int, width: int) -> np.ndarray:
     return cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA)
 
 
+class VectorTraits(Section):
+    """How a user's vector environment behaves.
+
+    Attributes:
+        autoreset: Its autoreset mode.
+        fixed_width: Its number of environments, if that cannot be chosen.
+    """
+
+    autoreset: Literal["next_step", "same_step", "disabled"]
+    fixed_width: int | None = None
+
+
 class Spaces(Section):
     """An environment's observation and action spaces, as the policy sees them.
 
@@ -187,6 +199,7 @@ class Spaces(Section):
         unread: The parts that are text, which the policy ignores.
         time_limit: The environment's own time limit in steps, if it is known.
         memory: The size of the policy's recurrent state. It is 0 without one, and in an emulator's own spaces.
+        vector_env: How the environment behaves, if it is a vector environment. The spaces are then those of one row.
     """
 
     vector_parts: tuple[Numbers | Choice, ...] = ()
@@ -197,6 +210,7 @@ class Spaces(Section):
     unread: tuple[str, ...] = ()
     time_limit: int | None = None
     memory: int = 0
+    vector_env: VectorTraits | None = None
 
     @property
     def discrete(self) -> bool:
@@ -208,6 +222,11 @@ class Spaces(Section):
         """The kinds of environment whose default settings apply here. Later ones override earlier ones."""
         action_kind: Kind = "discrete" if self.discrete else "continuous"
         return [action_kind, "pixels"] if self.images else [action_kind]
+
+    @property
+    def fixed_width(self) -> int | None:
+        """The number of environments that the user's vector environment always holds, if there is such a number."""
+        return self.vector_env.fixed_width if self.vector_env else None
 
     @property
     def vector_width(self) -> int:

@@ -70,7 +70,7 @@ def is_from_python(name: str) -> bool:
     return is_anonymous(name) or name.startswith("__main__:")
 
 
-def find(name: str, setting: str, base: type, functions: bool = False) -> Any:
+def find(name: str, setting: str, base: type | tuple[type, ...], functions: bool = False) -> Any:
     """Return the class or function that `setting` names, importing it if necessary.
 
     The name may come from someone else's run. So an imported object must be a subclass of `base` or, if `functions` is
@@ -93,7 +93,8 @@ def find(name: str, setting: str, base: type, functions: bool = False) -> Any:
             return thing
     elif functions and _is_users_function(thing):
         return thing
-    expected = f"a subclass of {base.__name__}"
+    bases = base if isinstance(base, tuple) else (base,)
+    expected = f"a subclass of {' or '.join(kind.__name__ for kind in bases)}"
     if functions:
         expected += ", or a function of your own. One from an installed package must be given from Python"
     raise MenteeError(f"{setting}: {name} is not {expected}.")

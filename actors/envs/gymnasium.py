@@ -8,17 +8,16 @@ from gymnasium.spaces import Dict
 from gymnasium.wrappers import TimeLimit
 
 from mentee.actors.envs.base import Emulator, InitialState, Step
-from mentee.actors.envs.gym.contract import CheckedEnv, Info, layers_of
+from mentee.actors.envs.gym.contract import MASK_METHOD, CheckedEnv, Info, layers_of, missing_mask_error
 from mentee.actors.envs.gym.episode_info import record_metrics, success_after
 from mentee.actors.envs.gym.registry import make_env
+from mentee.actors.envs.gym.single_row import SingleRow
 from mentee.actors.envs.gym.spaces import read_spaces
 from mentee.actors.envs.gym.states import EnvStates
 from mentee.core.errors import MenteeError
 from mentee.core.seeds import seed_global_generators
 from mentee.core.settings import EnvSettings
 from mentee.core.spaces import MASK, VECTOR, Arrays
-
-_MASK_METHOD = "action_masks"
 
 
 class GymEmulator(Emulator):
@@ -32,6 +31,8 @@ class GymEmulator(Emulator):
         self._states = EnvStates(env)
         self.frames_per_second = env.metadata.get("render_fps") or 30
         self.spaces = read_spaces(env.observation_space, env.action_space, settings)
+        if isinstance(env.unwrapped, SingleRow):
+            self.spaces = self.spaces.model_copy(update={"vector_env": env.unwrapped.rows.traits})
         self._checked = CheckedEnv(env, settings.id, self.spaces)
         limits = [layer._max_episode_steps for layer in layers_of(env) if isinstance(layer, TimeLimit)]
         if limits:
@@ -42,7 +43,7 @@ class GymEmulator(Emulator):
         for space in (env.observation_space, env.action_space):
             space.seed(np.random.randint(2**31))
         self._mask_is_observed = isinstance(env.observation_space, Dict) and MASK in env.observation_space.spaces
-        method = env.get_wrapper_attr(_MASK_METHOD) if env.has_wrapper_attr(_MASK_METHOD) else None
+        method = env.get_wrapper_attr(MASK_METHOD) if env.has_wrapper_attr(MASK_METHOD) else None
         self._mask_method = method if callable(method) else None
         self._masked = bool(settings.masks)
         if self._masked:
@@ -120,7 +121,7 @@ class GymEmulator(Emulator):
         if mask is None and self._mask_method:
             mask = self._mask_method()
         if mask is None and not done:
-            raise MenteeError(f"info has no {MASK}. Give one at every step, or set env.masks=false.")
+            raise missing_mask_error()
         self._observation[MASK] = self.spaces.encode_mask(mask)
 
     def close(self) -> None:

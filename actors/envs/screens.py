@@ -3,14 +3,17 @@
 It recognises those environments when a user's function makes them, and builds ones that a trained policy can play.
 """
 
+from contextlib import closing
 from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.vector import VectorEnv
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from mentee.actors.envs.gym.contract import layers_of
 from mentee.actors.envs.gym.registry import find_spec, function_of, make_env
+from mentee.actors.envs.gym.vector import takes_width
 from mentee.core.settings import EnvSettings
 from mentee.core.spaces import Image, squeezed_shape
 
@@ -36,9 +39,11 @@ def with_screen_defaults(settings: EnvSettings) -> EnvSettings:
     and frame stack. Any other settings are returned as they are.
     """
     make = function_of(settings.id)
-    if not make or settings.frame_skip is not None:
+    if not make or takes_width(make) or settings.frame_skip is not None:
         return settings
-    with make(**settings.kwargs) as env:
+    with closing(make(**settings.kwargs)) as env:
+        if isinstance(env, VectorEnv):
+            return settings
         *wrappers, inner = layers_of(env)
         keeps_screens = env.observation_space == inner.observation_space
         spec = inner.spec

@@ -32,8 +32,8 @@ class InferenceClient(Protocol):
 class Inference(Protocol):
     """A place where the policy runs: in this process, or on the learner's device."""
 
-    def clients(self, environments: int) -> list[InferenceClient]:
-        """Divide this many environments into groups, and return a client for each."""
+    def clients(self, environments: int, as_one: bool = False) -> list[InferenceClient]:
+        """Divide this many environments into groups, unless they step `as_one`, and return a client for each."""
 
     def load(self, weights: Weights) -> None:
         """Act with these weights from now on."""

@@ -18,14 +18,12 @@ class LocalInference:
         self._spaces = policy_spec.spaces
         self._policy = Policy.for_acting(policy_spec)
         self._version = -1
-        # Images pass through OpenCV, and a user's encoder may do anything, so neither can be taped.
-        self._is_plain = not (self._spaces.images or policy_spec.network.has_user_encoder)
+        self._is_plain = _can_be_taped(policy_spec)
         state = self._policy.state_dict() if self._is_plain else {}
         self._weights = {name: tensor.numpy() for name, tensor in state.items()}
 
-    def clients(self, environments: int) -> list[InferenceClient]:
-        client = _TapedClient if self._is_plain else _LocalClient
-        return [client(self._policy, self._spaces.empty_observations(environments, self._spaces.stack))]
+    def clients(self, environments: int, as_one: bool = False) -> list[InferenceClient]:
+        return [client_for(self._policy, self._spaces.empty_observations(environments, self._spaces.stack))]
 
     def load(self, weights: Weights) -> None:
         if weights.version == self._version:
@@ -36,6 +34,16 @@ class LocalInference:
         else:
             self._policy.load_arrays(weights.arrays)
         self._version = weights.version
+
+
+def client_for(policy: Policy, states: Arrays) -> InferenceClient:
+    """Return the fastest client that runs a policy on these frame stacks, on this process's CPU."""
+    return _TapedClient(policy, states) if _can_be_taped(policy.spec) else _LocalClient(policy, states)
+
+
+def _can_be_taped(policy_spec: PolicySpec) -> bool:
+    # Images pass through OpenCV, and a user's encoder may do anything.
+    return not (policy_spec.spaces.images or policy_spec.network.has_user_encoder)
 
 
 class _LocalClient:

@@ -81,8 +81,8 @@ class BatchedInference:
         self._policy_spec = policy_spec
         self._address = address
 
-    def clients(self, environments: int) -> list[InferenceClient]:
-        halves = (environments - environments // 2, environments // 2)
+    def clients(self, environments: int, as_one: bool = False) -> list[InferenceClient]:
+        halves = (environments,) if as_one else (environments - environments // 2, environments // 2)
         return [_SharedMemoryClient(self._policy_spec, rows, self._address) for rows in halves if rows]
 
     def load(self, weights: Weights) -> None:

@@ -48,6 +48,8 @@ class Tape(TorchFunctionMode):
 
 def _writing_to(result: Any, call: partial[Any]) -> Callable[[], object]:
     """Return a function that repeats the call, and leaves its outcome in `result`."""
+    if call.func is Tensor.__rsub__:
+        call = partial(torch.sub, *reversed(call.args))
     if function := _TAKING_OUT.get(call.func):
         args = _without_scalars(call.args, result) if function in _ARITHMETIC else call.args
         return partial(function, *args, **call.keywords, out=result)

@@ -17,6 +17,7 @@ class VectorStep(NamedTuple):
     terminated: np.ndarray
     truncated: np.ndarray
     final_observations: Arrays  # with a row only for each episode that has just ended. Empty if none has
+    began: np.ndarray | None  # whether each environment now shows the first frame of an episode. None if none does
 
 
 class VectorEnv(ABC):
@@ -24,8 +25,13 @@ class VectorEnv(ABC):
 
     After such a step, `observations` has the first observation of the next episode, and the last one of the episode
     that ended is in the step's `final_observations`.
+
+    The exception is an implementation that `resets_late`. There the step after an ending ignores its action, and only
+    begins the next episode. It is no transition, and the collector leaves it out.
     """
 
+    resets_late = False
+    steps_as_one = False  # whether each `step` must be given all the rows
     slots: list[int]  # each environment's number within the whole run, in rising order
     observations: Arrays  # [environments, ...], the newest. Steps overwrite it
 
@@ -36,7 +42,7 @@ class VectorEnv(ABC):
 
     @abstractmethod
     def assign(self, first_episodes: dict[int, int]) -> None:
-        """Hold exactly these slots. A new one starts at the given episode number, and the others play on."""
+        """Hold exactly these slots. A new one starts at the given episode number. The others play on if they can."""
 
     @abstractmethod
     def step(self, actions: Sequence[Any], rows: slice) -> VectorStep:

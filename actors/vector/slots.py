@@ -4,7 +4,6 @@ A run has `env.count` slots. An episode is fixed by the run's seed, its slot and
 """
 
 import contextlib
-import traceback
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -14,16 +13,13 @@ import numpy as np
 from mentee.actors.curriculum.curriculum import Curriculum, CurriculumEpisode
 from mentee.actors.envs.base import Emulator, Step
 from mentee.actors.envs.factory import make_emulator
-from mentee.actors.envs.gym.contract import BrokenContract
 from mentee.actors.envs.watchdog import Watchdog
 from mentee.actors.vector.base import VectorEnv, VectorStep
-from mentee.core.errors import MenteeError
+from mentee.actors.vector.failures import Failures
 from mentee.core.messages import Episode, SampleResult
 from mentee.core.seeds import Purpose, derive_seed
 from mentee.core.settings import EnvSettings
 from mentee.core.spaces import Arrays, Spaces
-
-_FAILURES_ALLOWED_IN_A_ROW = 2
 
 
 class SlotVectorEnv(VectorEnv):
@@ -71,16 +67,18 @@ class SlotVectorEnv(VectorEnv):
                 step = steps[row]
                 (terminated if step.terminated or step.life_lost else truncated)[row] = True
                 finals.append(step.observation)
-        final_observations = {name: np.array([final[name] for final in finals]) for name in finals[0]} if finals else {}
-        return VectorStep(np.array([step.reward for step in steps]), terminated, truncated, final_observations)
+        rewards = np.array([step.reward for step in steps])
+        if not finals:
+            return VectorStep(rewards, terminated, truncated, {}, None)
+        final_observations = {name: np.array([final[name] for final in finals]) for name in finals[0]}
+        return VectorStep(rewards, terminated, truncated, final_observations, terminated | truncated)
 
     def take_stats(self) -> SampleResult:
         stats = self._stats
         self._stats = SampleResult()
         for slot in self._ordered:
             stats.next_episodes[slot.index] = slot.next_episode
-            stats.faults += slot.faults
-            slot.faults.clear()
+            stats.faults += slot.failures.take_faults()
         if self._curriculum:
             stats.curriculum = self._curriculum.take_results()
             stats.steps += self._curriculum.take_replayed_steps()
@@ -110,13 +108,12 @@ class Slot:
     ) -> None:
         self.index = index
         self.next_episode = first_episode
-        self.faults: list[str] = []  # one line for each rebuilding, until `take_stats` collects them
         self._settings = settings
         self._run_seed = run_seed
         self._curriculum = curriculum
         self._curriculum_episode: CurriculumEpisode | None = None
         self._watchdog = watchdog or Watchdog()
-        self._failures = 0
+        self.failures = Failures(settings.id, self._watchdog)
         self._build()
 
     def step(self, action: Any, stats: SampleResult) -> Step:
@@ -140,8 +137,7 @@ class Slot:
             if not (self._curriculum_episode and self._curriculum_episode.starts_from_demo):
                 emulator = self._emulator
                 stats.episodes.append(Episode(self._score, self._length, emulator.info, success=emulator.success))
-            self._failures = 0
-            self._watchdog.hangs = 0
+            self.failures.forgive()
             try:
                 self._begin_episode()
             except Exception as error:
@@ -185,15 +181,5 @@ class Slot:
         self._score = 0.0
 
     def _discard(self, error: Exception) -> None:
-        """Close a failed emulator and note the fault. Raise if rebuilding cannot help, or has failed too often."""
         self.close()
-        if isinstance(error, BrokenContract):
-            raise error
-        # Hangs are counted over all slots, since each costs a whole timeout.
-        self._failures = max(self._failures + 1, self._watchdog.hangs)
-        if self._failures > _FAILURES_ALLOWED_IN_A_ROW:
-            raise MenteeError(
-                f"{self._settings.id} failed in {self._failures} episodes in a row. Its last error:\n"
-                + "".join(traceback.format_exception(error, chain=error.__cause__ is not None))
-            ) from None
-        self.faults.append(f"Rebuilt environment {self.index} after {type(error).__name__}: {error}")
+        self.failures.note(error, f"environment {self.index}")

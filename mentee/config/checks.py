@@ -19,7 +19,7 @@ def check_config(config: Config, spaces: Spaces) -> None:
         fitting = [other for other in ALGORITHMS if can_train(other, config, spaces)]
         others = "" if name in fitting else f" By their defaults, {', '.join(fitting)} can."
         raise MenteeError(f"{name} cannot train {config.env.id}: {objection}.{others}")
-    if objection := _expert_objection(config):
+    if objection := _vector_objection(config, spaces) or _expert_objection(config):
         raise MenteeError(objection)
     policy_lag(config, config.actors.count or 0, config.learner.device)  # raises if there are too many actors
     network = config.network
@@ -34,6 +34,32 @@ def check_config(config: Config, spaces: Spaces) -> None:
     else:
         for image in spaces.images:
             ImageEncoder(image, spaces.stack, network)  # raises if the convolutions do not fit the image
+
+
+def _vector_objection(config: Config, spaces: Spaces) -> str | None:
+    """Name a setting that the user's vector environment cannot follow, if there is one."""
+    if not spaces.vector_env:
+        return None
+    env, width = config.env, spaces.fixed_width
+    inside = "Do that in the function that makes it"
+    unfit = {
+        "env.frame_skip": ((env.frame_skip or 1) > 1, inside),
+        "env.max_steps": (
+            env.max_steps and spaces.vector_env.autoreset != "disabled",
+            f"{inside}, or give it the autoreset mode DISABLED",
+        ),
+        "expert.starts": (config.expert.starts, "The curriculum needs single environments"),
+        "expert.progress": (config.expert.progress, "That reward needs single environments"),
+    }
+    for name, (is_set, remedy) in unfit.items():
+        if is_set:
+            return f"{name} does not apply to {env.id}, which is a vector environment. {remedy}."
+    if width and env.count != width:
+        return (
+            f"env.count is {env.count}, but {env.id} always makes {width}. Leave env.count out, or give a function "
+            "with the parameter num_envs."
+        )
+    return None
 
 
 def _expert_objection(config: Config) -> str | None:

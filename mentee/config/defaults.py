@@ -56,6 +56,9 @@ def run_defaults(asked: Config, env: EnvDescription) -> dict[str, Any]:
     imitates = any(asked.values_of("expert", "weight")) or "release" in asked.expert.model_fields_set
     with_demos = bool(asked.expert.demos) and asked.expert.release and imitates
     defaults = defaults_for(find_algorithm(asked.algo.name), spaces.kinds, with_demos) | _for_small_images(spaces)
+    if spaces.fixed_width:
+        # Each further actor would step a whole copy, and use only its share of the rows.
+        defaults |= {"env.count": spaces.fixed_width, "actors.count": 1}
     if not imitates:
         defaults["expert.release"] = False
     if with_demos and asked.network.weights:

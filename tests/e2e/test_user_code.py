@@ -150,7 +150,7 @@ def test_episodes_with_several_action_parts_are_demonstrations(file):
 @pytest.mark.parametrize(
     ("setting", "message"),
     [
-        ({"env.id": "os:getcwd"}, "os:getcwd is not a subclass of Env, or a function of your own"),
+        ({"env.id": "os:getcwd"}, "os:getcwd is not a subclass of Env or VectorEnv, or a function of your own"),
         ({"env.id": "yaml:safe_dump"}, "yaml:safe_dump is not a subclass of Env"),
         ({"env.wrappers": "subprocess:Popen"}, "is not a subclass of Wrapper"),
         ({"env.wrappers": "ClipRewards"}, "Did you mean ClipReward?"),

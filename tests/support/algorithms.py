@@ -151,8 +151,9 @@ def collector_for(algorithm):
 
 
 def train(variant, env, kwargs, budget, sections=None, **algo):
-    """On an environment of `tests.envs`. Returns the feed."""
-    settings, spaces, _ = describe_env(EnvSettings(id=f"tests.envs:{env}-v0", count=4, kwargs=kwargs))
+    """On an environment of `tests.envs`, or on any `module:Name` or function. Returns the feed."""
+    env_id = env if callable(env) or ":" in env else f"tests.envs:{env}-v0"
+    settings, spaces, _ = describe_env(EnvSettings(id=env_id, count=4, kwargs=kwargs))
     sections = {"env": settings.model_dump(), "stop.steps": budget} | (sections or {})
     algorithm = build(variant, spaces, sections, **algo)
     return Feed(algorithm, collector_for(algorithm).collect).run()

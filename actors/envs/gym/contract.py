@@ -10,14 +10,16 @@ from typing import Any, Literal
 
 import gymnasium
 import numpy as np
+from gymnasium.vector import VectorWrapper
 from gymnasium.wrappers import TimeLimit
 
 from mentee.core.errors import MenteeError
-from mentee.core.spaces import VECTOR, Arrays, Numbers, Spaces
+from mentee.core.spaces import MASK, VECTOR, Arrays, Numbers, Spaces
 
 Info = Mapping[str, Any]
 Occasion = Literal["reset", "step", "last step"]  # where an observation comes from
 
+MASK_METHOD = "action_masks"
 _OLD_API = "as in the old Gym API"
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 _SHORT = 32  # up to this many numbers, Python sums them sooner than a call to NumPy does
@@ -39,9 +41,9 @@ class CheckedEnv:
         self._env, self._endings = _with_clear_endings(env, name)
         self._unchecked = {"reset", "step", "last step"}
         # Most small environments observe one short array, which needs none of the general encoding.
-        (first, *others) = (*spaces.vector_parts, *spaces.images)
-        is_short_array = isinstance(first, Numbers) and not (first.path or others) and first.width <= _SHORT
-        self._short_shape = (spaces.vector_width,) if is_short_array else None
+        parts = spaces.vector_parts
+        is_one_array = not spaces.images and len(parts) == 1 and isinstance(parts[0], Numbers) and not parts[0].path
+        self._short_shape = (spaces.vector_width,) if is_one_array and spaces.vector_width <= _SHORT else None
 
     def reset(self, **arguments: Any) -> tuple[Any, Arrays, Info]:
         """Reset the environment, and return the raw observation, the encoded observation and the info."""
@@ -55,13 +57,8 @@ class CheckedEnv:
             raise BrokenContract(
                 f"{self._name}'s reset lacks an argument, {_OLD_API}: write reset(self, *, seed=None, options=None)."
             ) from None
-        if not isinstance(returned, tuple | list) or len(returned) != 2 or not isinstance(returned[1], Mapping | None):
-            raise BrokenContract(
-                f"{self._name}'s reset should return (observation, info), with a dict as the info, "
-                f"and returned {_describe(returned)}."
-            )
-        observation, info = returned
-        return observation, self.encode(observation, "reset"), info or {}
+        observation, info = checked_reset(returned, self._name)
+        return observation, self.encode(observation, "reset"), info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, Info]:
         """Step the environment. The observation is raw, so that skipped frames need not be encoded."""
@@ -73,7 +70,7 @@ class CheckedEnv:
             _check_step_tuple(returned, self._name)
         observation, reward, terminated, truncated, info = returned
         if type(info) is not dict and not isinstance(info, Mapping | None):
-            raise BrokenContract(f"{self._name}'s step returned {_describe(info)} as its info, which should be a dict.")
+            raise _info_error(info, self._name)
         if terminated is not False or truncated is not False:
             terminated, truncated = _checked_flags(terminated, truncated, self._name)
             # A wrapper outside the time limit may set both flags at a time-out too.
@@ -81,7 +78,7 @@ class CheckedEnv:
                 terminated = self._endings.terminated
         reward = float(reward) if isinstance(reward, float) else self._as_number(reward)
         if not -_LARGEST_FLOAT32 <= reward <= _LARGEST_FLOAT32:
-            raise BrokenContract(f"{self._name} returned a reward that is NaN or infinite.")
+            raise _reward_error(self._name)
         return observation, reward, terminated, truncated, info or {}
 
     def encode(self, observation: Any, occasion: Occasion) -> Arrays:
@@ -107,6 +104,39 @@ class CheckedEnv:
             return float(reward if isinstance(reward, int) else _only_item(reward))
         except (TypeError, ValueError, RuntimeError):
             raise BrokenContract(f"{self._name} returned {_describe(reward)} as a reward, not one number.") from None
+
+
+def checked_reset(returned: Any, name: str) -> tuple[Any, Info]:
+    """Return the observation and the info that a `reset` returned."""
+    if not isinstance(returned, tuple | list) or len(returned) != 2 or not isinstance(returned[1], Mapping | None):
+        raise BrokenContract(
+            f"{name}'s reset should return (observation, info), with a dict as the info, "
+            f"and returned {_describe(returned)}."
+        )
+    return returned[0], returned[1] or {}
+
+
+def checked_batch_step(returned: Any, width: int, name: str) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, Info]:
+    """Return what a vector environment's `step` returned, with its rewards and flags as new arrays of [width]."""
+    _check_step_tuple(returned, name)
+    observations, rewards, terminated, truncated, info = returned
+    if type(info) is not dict and not isinstance(info, Mapping | None):
+        raise _info_error(info, name)
+    try:
+        rewards = np.array(rewards, np.float64).reshape(width)
+        terminated, truncated = np.array(terminated, bool).reshape(width), np.array(truncated, bool).reshape(width)
+    except (TypeError, ValueError, RuntimeError):
+        found = ", ".join(map(_describe, returned[1:4]))
+        raise BrokenContract(
+            f"{name}'s step should return a reward and two flags for each of {width} rows, and returned {found}."
+        ) from None
+    if not math.isfinite(np.vdot(rewards, rewards)):
+        raise _reward_error(name)
+    return observations, rewards, terminated, truncated, info or {}
+
+
+def missing_mask_error() -> MenteeError:
+    return MenteeError(f"info has no {MASK}. Give one at every step, or set env.masks=false.")
 
 
 def check_observation(observation: Any, spaces: Spaces, name: str, occasion: Occasion) -> None:
@@ -166,9 +196,9 @@ def _with_clear_endings(env: gymnasium.Env[Any, Any], name: str) -> tuple[gymnas
     return env, endings
 
 
-def layers_of(env: gymnasium.Env[Any, Any]) -> list[gymnasium.Env[Any, Any]]:
+def layers_of(env: Any) -> list[Any]:
     """Return an environment's wrappers from the outside in, followed by the unwrapped environment."""
-    return [env, *layers_of(env.env)] if isinstance(env, gymnasium.Wrapper) else [env]
+    return [env, *layers_of(env.env)] if isinstance(env, gymnasium.Wrapper | VectorWrapper) else [env]
 
 
 def _check_step_tuple(returned: Any, name: str) -> None:
@@ -195,6 +225,14 @@ def _checked_flag(value: Any, role: str, name: str) -> bool:
 
 def _only_item(value: Any) -> Any:
     return value.item() if hasattr(value, "item") else np.asarray(value).item()
+
+
+def _info_error(info: Any, name: str) -> BrokenContract:
+    return BrokenContract(f"{name}'s step returned {_describe(info)} as its info, which should be a dict.")
+
+
+def _reward_error(name: str) -> BrokenContract:
+    return BrokenContract(f"{name} returned a reward that is NaN or infinite.")
 
 
 def _exit_error(request: SystemExit) -> RuntimeError:
