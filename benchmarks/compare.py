@@ -7,17 +7,20 @@ comparison. Give the same --output again to continue it. Needs Linux; `taskset` 
 import argparse
 import itertools
 import math
+import subprocess
 import sys
 import time
 from pathlib import Path
 
-from benchmarks.comparison.contestants import CONTESTANTS, ROOT, Contestant, Mentee, Peer
+from benchmarks.comparison.contestants import CONTESTANTS, Contestant, Mentee, Peer
 from benchmarks.comparison.plots import draw
 from benchmarks.comparison.report import markdown
 from benchmarks.comparison.results import Results
 from benchmarks.comparison.standings import fastest_peer, ratio, standings
 from benchmarks.comparison.trial import run_trial
-from benchmarks.jobs import JOBS, Job, RateJob
+from benchmarks.jobs import JOBS, ROOT, Job, RateJob, ScoreJob
+
+WARMING_SEED = 100
 
 
 def parse_options() -> argparse.Namespace:
@@ -63,15 +66,27 @@ def is_due(contestant: Contestant, job: Job, seed: int, results: Results, option
     return standing.median is not None and (times is None or times * options.drop_slower >= 1)
 
 
+def write_demonstrations(job: Job) -> None:
+    if isinstance(job, ScoreJob) and job.demos and not job.demos.exists():
+        job.demos.parent.mkdir(exist_ok=True)
+        generate = ["demos", "generate", job.env_id, str(job.demos), "--episodes", "10"]
+        subprocess.run([sys.executable, "-m", "mentee", *generate], check=True, stdout=sys.stderr)
+
+
 def compete(results: Results, options: argparse.Namespace) -> None:
     jobs = [JOBS[name] for name in options.jobs]
     contestants = [CONTESTANTS[name] for name in options.contestants]
     for contestant in contestants:
         if isinstance(contestant, Peer):
             contestant.install()
+    for job in jobs:
+        write_demonstrations(job)
     deadline = time.monotonic() + 60 * options.minutes
     for seed, job, contestant in itertools.product(range(max(options.seeds, options.rate_seeds)), jobs, contestants):
         if time.monotonic() < deadline and is_due(contestant, job, seed, results, options):
+            if isinstance(contestant, Peer) and contestant.is_cold(job):
+                print(f"{job.name}, {contestant.name}: an untimed run, to fill its cache", file=sys.stderr)
+                run_trial(contestant, job, WARMING_SEED, options.cap, options.output.resolve())
             run = run_trial(contestant, job, seed, options.cap, options.output.resolve())
             results.add(run)
             figure = run.outcome if run.figure is None else f"{run.figure:.1f} {job.unit}"

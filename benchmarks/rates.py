@@ -19,8 +19,7 @@ class Timed(NamedTuple):
     scores: list[float]  # of the evaluation, which is not timed
 
     def rate(self, counter: str = "steps") -> float:
-        """Over the second half of the run."""
-        return steady_rate(self.rows, counter, warm_up=self.rows[(len(self.rows) - 1) // 2][counter])
+        return late_rate(self.rows, counter)
 
 
 def read_rows(run: Path) -> list[dict[str, Any]]:
@@ -37,6 +36,11 @@ def steady_rate(rows: list[dict[str, Any]], counter: str, warm_up: int) -> float
         raise ValueError("fewer than two rows of metrics after the warm-up")
     first, last = min(first_seen), max(first_seen)
     return (last - first) / (first_seen[last] - first_seen[first])
+
+
+def late_rate(rows: list[dict[str, Any]], counter: str, warm_up: int = 0) -> float:
+    """The steady rate over the second half of a run, which leaves out whatever its start overlaps with."""
+    return steady_rate(rows, counter, max(warm_up, rows[(len(rows) - 1) // 2][counter]))
 
 
 def timed_run(arguments: str, episodes: int = 0) -> Timed:

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks import jobs
-from benchmarks.jobs import JOBS, Job, RateJob
+from benchmarks.jobs import JOBS, PEERS_FOLDER, ROOT, SAC_JOBS, Job, RateJob
 
-ROOT = Path(__file__).resolve().parents[2]
 REQUIREMENTS = ROOT / "benchmarks" / "peers"
 
 MENTEE_SETTINGS = {
@@ -19,13 +18,17 @@ MENTEE_SETTINGS = {
         f"algo.epochs={jobs.PONG_EPOCHS}",
         f"algo.minibatch={jobs.PONG_MINIBATCH}",
     ],
-    "sac": [
-        "algo.name=sac",
-        "algo.horizon=1",
-        f"network.hidden=[{','.join(map(str, jobs.SAC_HIDDEN))}]",
-        f"algo.batch={jobs.SAC_BATCH}",
-        "algo.updates_per_step=1",
-    ],
+    **{
+        name: [
+            "algo.name=sac",
+            "algo.horizon=1",
+            f"network.hidden=[{job.width},{job.width}]",
+            f"algo.batch={job.batch}",
+            "algo.updates_per_step=1",
+            "learner.compile=true",  # A long run compiles unasked, but these would be over first.
+        ]
+        for name, job in SAC_JOBS.items()
+    },
     "pendulum": ["algo.name=sac"],
 }
 
@@ -38,14 +41,13 @@ class Mentee:
     job_names: frozenset[str] = frozenset(JOBS)
 
     def command(self, job: Job, seed: int, run_dir: Path) -> list[str]:
-        limits: dict[str, float | None]
         if isinstance(job, RateJob):
-            limits = {"steps": job.stop_steps, "seconds": job.stop_seconds}
+            task = [f"stop.steps={job.stop_steps}"]
         else:
-            limits = {"score": job.score, "window": job.window}
-        stop = [f"stop.{key}={limit}" for key, limit in limits.items() if limit is not None]
+            task = [f"stop.score={job.score}", f"stop.window={job.window}"]
+            task += [f"expert.demos={job.demos}"] if job.demos else []
         recipe = "pong" if job.name == "pong" else job.env_id
-        settings = [*MENTEE_SETTINGS.get(job.name, ()), *self.settings, f"seed={seed}", *stop]
+        settings = [*MENTEE_SETTINGS.get(job.name, ()), *self.settings, f"seed={seed}", *task]
         return [sys.executable, "-m", "mentee", "train", recipe, *settings, "--run-dir", str(run_dir)]
 
 
@@ -66,10 +68,11 @@ class Peer:
     name: str
     title: str
     job_names: frozenset[str] = frozenset(JOBS)
+    compiles: bool = False
 
     @property
     def _environment(self) -> Path:
-        return ROOT / ".peers" / self.name
+        return PEERS_FOLDER / self.name
 
     @property
     def python(self) -> str:
@@ -79,12 +82,16 @@ class Peer:
         module = f"benchmarks.peers.run_{self.name.replace('-', '_')}"
         return [self.python, "-m", module, job.name, "--seed", str(seed), "--run-dir", str(run_dir)]
 
+    def is_cold(self, job: Job) -> bool:
+        """Whether its next run of the job would have to compile."""
+        return self.compiles and not jobs.cache_folder(self._environment, job).exists()
+
     def install(self) -> None:
         """Build the peer's virtual environment, unless a finished one matches the requirement files."""
         # One call for each file, since overrides contradict what the peer declares.
-        names = ["common.txt", f"{self.name}.txt", f"{self.name}.overrides.txt"]
+        names = [f"{self.name}.txt", f"{self.name}.overrides.txt"]
         files = [REQUIREMENTS / name for name in names if (REQUIREMENTS / name).exists()]
-        wanted = "".join(file.read_text() for file in files)
+        wanted = "".join(file.read_text() for file in [REQUIREMENTS / "common.txt", *files])
         installed = self._environment / "installed.txt"
         if installed.exists() and installed.read_text() == wanted:
             return
@@ -99,11 +106,14 @@ class Peer:
 Contestant = Mentee | Ceiling | Peer
 
 _ALL: tuple[Contestant, ...] = (
-    Mentee("mentee", "Mentee", settings=("actors.count=0",)),
-    Mentee("mentee-ray", "Mentee on Ray", job_names=frozenset(JOBS) - {"sac"}),
+    Mentee("mentee", "Mentee"),
+    Mentee("mentee-local", "Mentee, actors.count=0", settings=("actors.count=0",)),
+    Peer("sbx", "SBX", compiles=True),
+    # Its Python interface takes only vectors and continuous actions, and has no way to load demonstrations.
+    Peer("rltools", "RLtools", frozenset({*SAC_JOBS, "pendulum", "inverted-pendulum"}), compiles=True),
     Peer("sb3", "Stable-Baselines3"),
-    Peer("rllib", "RLlib"),
-    Peer("sample-factory", "Sample Factory", job_names=frozenset(JOBS) - {"sac", "pendulum"}),
+    Peer("rllib", "RLlib", frozenset(JOBS) - {"mountain-car"}),
+    Peer("sample-factory", "Sample Factory", frozenset(JOBS) - {*SAC_JOBS, "pendulum", "mountain-car"}),
     Ceiling(),
 )
 CONTESTANTS = {contestant.name: contestant for contestant in _ALL}

@@ -20,7 +20,7 @@ def draw(results: Results, path: Path) -> None:
     tables = [table for job in JOBS.values() if (table := standings(results, job))]
     columns = min(2, len(tables))
     rows = math.ceil(len(tables) / columns)
-    figure = Figure(figsize=(6.5 * columns, 2.2 * rows + 0.5), layout="constrained")
+    figure = Figure(figsize=(6.5 * columns, (1.0 + 0.27 * max(map(len, tables))) * rows + 0.5), layout="constrained")
     figure.suptitle(f"{results.machine}\nBars: medians. Dots: runs. Ratios: to the fastest peer.", fontsize=10)
     for index, table in enumerate(tables, start=1):
         _draw_job(figure.add_subplot(rows, columns, index), table)

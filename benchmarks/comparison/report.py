@@ -4,14 +4,14 @@ from benchmarks.comparison.results import Results
 from benchmarks.comparison.standings import Standing, fastest_peer, ratio, standings
 from benchmarks.jobs import JOBS
 
-COLUMNS = ["Job", "Contestant", "Median", "Range", "Runs", "Against the fastest peer", "Against RLlib", "Peak memory"]
+COLUMNS = ["Job", "Contestant", "Median", "Range", "Runs", "Against the fastest peer", "Default ÷ local", "Peak memory"]
 
 
 def markdown(results: Results) -> str:
     rows = [COLUMNS, ["---"] * len(COLUMNS)]
     for job in JOBS.values():
         table = standings(results, job)
-        rllib = next((standing for standing in table if standing.contestant.name == "rllib"), None)
+        local = next((standing for standing in table if standing.contestant.name == "mentee-local"), None)
         for standing in table:
             peak_bytes = max((run.peak_bytes for run in standing.runs), default=0)
             rows.append(
@@ -22,13 +22,14 @@ def markdown(results: Results) -> str:
                     _range_text(standing),
                     _runs_text(standing),
                     ratio_text(standing, fastest_peer(table)),
-                    ratio_text(standing, rllib),
+                    ratio_text(local, standing) if local and standing.contestant.name == "mentee" else "",
                     f"{peak_bytes / 1e9:.2f} GB" if peak_bytes else "",
                 ]
             )
     legend = (
         f"Measured on {results.machine}. Times are for the whole process, and rates follow a warm-up. "
-        "A ratio above 1 is faster. Memory is PSS, summed over all processes."
+        "Against a peer, a ratio above 1 is faster. Default ÷ local is the default command's time for the same work, "
+        "divided by that with `actors.count=0`. Memory is PSS, summed over all processes and sampled now and then."
     )
     return "\n".join([*(f"| {' | '.join(row)} |" for row in rows), "", legend, ""])
 

@@ -7,12 +7,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.comparison.contestants import ROOT, Ceiling, Contestant
+from benchmarks.comparison.contestants import Ceiling, Contestant
 from benchmarks.comparison.measure import STDERR, STDOUT, measure
 from benchmarks.comparison.results import Outcome, Run
-from benchmarks.jobs import Job, RateJob
+from benchmarks.jobs import ROOT, Job, RateJob
 from benchmarks.offline import offline_ray_variables
-from benchmarks.rates import read_rows, steady_rate
+from benchmarks.rates import late_rate, read_rows
 
 RUN_DIR = "run"
 
@@ -23,6 +23,8 @@ def run_trial(contestant: Contestant, job: Job, seed: int, cap_seconds: float, o
     folder.mkdir(parents=True)
     with tempfile.TemporaryDirectory() as home:
         variables = os.environ | offline_ray_variables(Path(home)) | {"PYTHONPATH": str(ROOT)}
+        # The home folder is new for each run, but a user's compiled code stays in the cache from one run to the next.
+        variables.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))
         variables["CUDA_VISIBLE_DEVICES"] = ""  # The peers' settings are chosen for a CPU.
         measurement = measure(contestant.command(job, seed, folder / RUN_DIR), folder, variables, cap_seconds)
 
@@ -43,7 +45,7 @@ def _read_figure(contestant: Contestant, job: Job, folder: Path, wall_seconds: f
     if isinstance(contestant, Ceiling):
         return float(json.loads((folder / STDOUT).read_text())["steps_per_second"])
     if isinstance(job, RateJob):
-        return steady_rate(read_rows(folder / RUN_DIR), job.counter, job.warm_up)
+        return late_rate(read_rows(folder / RUN_DIR), job.counter, job.warm_up)
     summary = json.loads((folder / RUN_DIR / "summary.json").read_text())
     if summary["reason"] != "score":
         raise ValueError(f"stopped short of the score: {summary}")

@@ -17,6 +17,7 @@ from benchmarks.jobs import JOBS, Job, RateJob, ScoreJob
 
 CORES = len(os.sched_getaffinity(0))
 ROW_SECONDS = 1.0
+RATE_SECONDS = 8.0  # How long a rate job lasts after its warm-up, unless its steps run out first.
 
 
 class Progress:
@@ -32,6 +33,7 @@ class Progress:
         self._metrics = (run_dir / "metrics.jsonl").open("w", buffering=1)
         self._scores: deque[float] = deque(maxlen=job.window if isinstance(job, ScoreJob) else 100)
         self._started: float | None = None
+        self._warm_at: float | None = None
         self._row: dict[str, float | None] = {}
         self._next_row_at = 0.0
         self._reason: str | None = None
@@ -44,9 +46,11 @@ class Progress:
         score = fmean(self._scores) if self._scores else None
         self._row = {"steps": steps, "updates": updates, "seconds": seconds, "score": score}
         if isinstance(self._job, RateJob):
-            if self._job.stop_steps is not None and steps >= self._job.stop_steps:
+            if self._warm_at is None and (self._row[self._job.counter] or 0) >= self._job.warm_up:
+                self._warm_at = seconds
+            if steps >= self._job.stop_steps:
                 self._reason = "steps"
-            if self._job.stop_seconds is not None and seconds >= self._job.stop_seconds:
+            elif self._warm_at is not None and seconds >= self._warm_at + RATE_SECONDS:
                 self._reason = "seconds"
         if seconds >= self._next_row_at or self._reason:
             self._metrics.write(json.dumps(self._row) + "\n")

@@ -52,9 +52,10 @@ def create_env(job: jobs.Job, score_log: Path) -> gym.Env | gym.vector.VectorEnv
 def sac_config(job: jobs.Job) -> "AlgorithmConfig":
     from ray.rllib.algorithms.sac import SACConfig
 
+    width, batch = (job.width, job.batch) if isinstance(job, jobs.SacJob) else (256, 256)
     config = SACConfig().training(
-        train_batch_size_per_learner=jobs.SAC_BATCH,
-        num_steps_sampled_before_learning_starts=jobs.SAC_BATCH,
+        train_batch_size_per_learner=batch,
+        num_steps_sampled_before_learning_starts=batch,
         actor_lr=3e-5,
         critic_lr=3e-4,
         alpha_lr=1e-4,
@@ -68,7 +69,7 @@ def sac_config(job: jobs.Job) -> "AlgorithmConfig":
         prioritized = {"type": "PrioritizedEpisodeReplayBuffer", "capacity": 100_000, "alpha": 1.0, "beta": 0.0}
         config.training(n_step=(2, 5), replay_buffer_config=prioritized)
     config.reporting(min_sample_timesteps_per_iteration=0)
-    return config.rl_module(model_config={"fcnet_hiddens": jobs.SAC_HIDDEN, "fcnet_activation": "relu"})
+    return config.rl_module(model_config={"fcnet_hiddens": [width, width], "fcnet_activation": "relu"})
 
 
 def ppo_config(job: jobs.Job) -> "AlgorithmConfig":
@@ -111,7 +112,7 @@ def ppo_config(job: jobs.Job) -> "AlgorithmConfig":
             config.training(lr=3e-4, num_epochs=6, vf_loss_coeff=0.01)
             model = {"fcnet_hiddens": [32], "fcnet_activation": "linear", "vf_share_layers": True}
         case _:
-            # The held-out tasks have no example: the small examples' rate and epochs, with the usual GAE.
+            # The other tasks have no example: the small examples' rate and epochs, with the usual GAE.
             config.training(lr=3e-4, num_epochs=6, lambda_=0.95, vf_clip_param=float("inf"))
             model = {"fcnet_hiddens": [64, 64], "vf_share_layers": False}
     return config.rl_module(model_config=model)

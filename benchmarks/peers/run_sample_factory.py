@@ -80,8 +80,10 @@ SETTINGS: dict[str, dict[str, Any]] = {
         "exploration_loss": "symmetric_kl",
         "exploration_loss_coeff": 0.001,
     },
-    "lunarlander": MUJOCO,  # It has no example of its own.
     "inverted-pendulum": MUJOCO,
+    # These have no example of their own.
+    "lunarlander": MUJOCO,
+    "acrobot": MUJOCO,
 }
 
 
