@@ -1,7 +1,7 @@
 """Evaluation: a policy's raw scores over whole episodes."""
 
 from collections import ChainMap
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -14,14 +14,16 @@ from mentee.actors.envs.base import Emulator
 from mentee.actors.envs.factory import make_emulator
 from mentee.actors.envs.watchdog import watchdog_for_this_thread
 from mentee.actors.frame_stacks import advance_stacks, write_frame
-from mentee.actors.inference.local import run_policy
+from mentee.actors.inference.local import client_for
 from mentee.actors.process_pool import Pool, process_pool_for
 from mentee.core.errors import MenteeError
+from mentee.core.nn.encoders import is_large
 from mentee.core.nn.policy import Policy
 from mentee.core.seeds import Purpose, derive_seed, global_generators_state, keeping_global_generators
 from mentee.core.settings import Config, EnvSettings, EvalSettings
 
 Observer = Callable[[Emulator], None]
+_NOISE_BLOCK = 64  # steps whose action noise is drawn in one call
 
 
 @dataclass
@@ -62,7 +64,8 @@ class Evaluator(NamedTuple):
         Each is played to its end: taking the first episodes to finish would favour short ones.
         """
         pool = pool or process_pool_for(self.env.id)
-        width = min(len(numbers), self.env.count)
+        # Each emulator of a fixed width is a whole vector environment, so one is enough.
+        width = 1 if self.policy.spec.spaces.fixed_width else min(len(numbers), self.env.count)
         processes = min(width, pool.width)
         jobs = [
             partial(self._play_share, numbers[first::processes], width // processes, purpose, observer)
@@ -99,6 +102,12 @@ class _SharedRandomness(Exception):
     """The environment's steps draw from the global generators, so episodes side by side would affect each other."""
 
 
+class _Running(NamedTuple):
+    emulator: Emulator
+    episode: EvaluatedEpisode
+    noise: Iterator[np.ndarray]
+
+
 class _ParallelEpisodes:
     """Plays a list of episodes in several emulators side by side, with one pass of the policy for each step."""
 
@@ -109,54 +118,61 @@ class _ParallelEpisodes:
         self._observer = observer
         self._waiting = iter(numbers)
         self._played: dict[int, EvaluatedEpisode] = {}  # by number
-        self._running: dict[int, tuple[EvaluatedEpisode, np.random.Generator]] = {}  # by row, with its action noise
         self._stack = ExitStack()
         self._watchdog = self._stack.enter_context(closing(watchdog_for_this_thread(evaluator.timeout)))
 
     @torch.inference_mode()
     def play(self, width: int) -> dict[int, EvaluatedEpisode]:
-        policy, env, settings, run_seed, _ = self._evaluator
+        policy, env, _, run_seed, _ = self._evaluator
         seeds = [derive_seed(run_seed, self._purpose, number, 0) for number in self._numbers[:width]]
-        self._emulators = [self._stack.enter_context(self._timed(make_emulator, env, seed)) for seed in seeds]
+        emulators = [self._stack.enter_context(self._timed(make_emulator, env, seed)) for seed in seeds]
         spaces = policy.spec.spaces
-        self._states = spaces.empty_observations(len(seeds), spaces.stack)
-        for row in range(len(seeds)):
-            self._start_next(row)
-        while rows := list(self._running):
-            noise = np.stack([spaces.actions.noise(rng) for _, rng in self._running.values()])
-            if settings.greedy:
-                noise[:] = 0
-            inputs = {name: torch.from_numpy(stacks[rows]) for name, stacks in self._states.items()}
-            output = run_policy(policy, inputs, torch.from_numpy(noise))
-            advance_stacks(self._states, output.memory, rows)
-            for row, action in zip(rows, spaces.actions.to_env(output.actions), strict=True):
-                if self._step(row, action):
-                    if width > 1 and global_generators_state() != self._generators_after_reset:
-                        raise _SharedRandomness
-                    self._start_next(row)
+        if width == 1 or not is_large(spaces, policy.spec.network):
+            # More threads gain little on so small a pass, and on a busy machine each pass waits for the slowest.
+            self._stack.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(1)
+        self._client = client_for(policy, spaces.empty_observations(len(seeds), spaces.stack))
+        running = [self._start(next(self._waiting), row, emulator) for row, emulator in enumerate(emulators)]
+        while running:
+            self._client.submit(np.array([next(one.noise) for one in running]))
+            output = self._client.result()
+            advance_stacks(self._client.states, output.memory)
+            idle = []
+            for row, action in enumerate(spaces.actions.to_env(output.actions)):
+                if not self._step(row, running[row], action):
+                    continue
+                if width > 1 and global_generators_state() != self._generators_after_reset:
+                    raise _SharedRandomness
+                if (number := next(self._waiting, None)) is None:
+                    idle.append(row)
+                else:
+                    running[row] = self._start(number, row, running[row].emulator)
+            if idle and (running := [one for row, one in enumerate(running) if row not in idle]):
+                states = {name: np.delete(stacks, idle, axis=0) for name, stacks in self._client.states.items()}
+                self._client = client_for(policy, states)
         return self._played
 
     def close(self) -> None:
         self._stack.close()
 
-    def _start_next(self, row: int) -> None:
-        self._running.pop(row, None)
-        number = next(self._waiting, None)
-        if number is None:
-            return
+    def _start(self, number: int, row: int, emulator: Emulator) -> _Running:
         seed = derive_seed(self._evaluator.seed, self._purpose, number)
-        episode = EvaluatedEpisode(seed)
-        self._played[number] = episode
-        self._running[row] = episode, np.random.default_rng([seed, number])
-        write_frame(self._states, row, self._timed(self._emulators[row].reset, seed), first=True)
+        episode = self._played[number] = EvaluatedEpisode(seed)
+        write_frame(self._client.states, row, self._timed(emulator.reset, seed), first=True)
         self._generators_after_reset = global_generators_state()
         if self._observer:
-            self._observer(self._emulators[row])
+            self._observer(emulator)
+        return _Running(emulator, episode, self._noise(np.random.default_rng([seed, number])))
 
-    def _step(self, row: int, action: Any) -> bool:
+    def _noise(self, rng: np.random.Generator) -> Iterator[np.ndarray]:
+        """Yield the noise for each of an episode's actions."""
+        while True:
+            block = self._evaluator.policy.spec.spaces.actions.noise(rng, _NOISE_BLOCK)
+            yield from np.zeros_like(block) if self._evaluator.settings.greedy else block
+
+    def _step(self, row: int, running: _Running, action: Any) -> bool:
         """Take one step in one emulator, and return whether its episode is over."""
-        episode, _ = self._running[row]
-        emulator = self._emulators[row]
+        emulator, episode, _ = running
         step = self._timed(emulator.step, action)
         episode.score += step.reward
         episode.steps += 1
@@ -165,7 +181,7 @@ class _ParallelEpisodes:
             episode.actions.append(action)
         if self._observer:
             self._observer(emulator)
-        write_frame(self._states, row, step.observation, first=step.life_lost)
+        write_frame(self._client.states, row, step.observation, first=step.life_lost)
         ended = step.terminated or step.truncated
         episode.cut = not ended and episode.steps == self._evaluator.settings.max_steps
         return ended or episode.cut

@@ -5,13 +5,13 @@ import numpy as np
 from mentee.core.spaces import MEMORY, Arrays
 
 
-def advance_stacks(states: Arrays, memory: np.ndarray | None, rows: slice | list[int] = slice(None)) -> None:
-    """Shift every stack by one frame to make room for a new one, and store the recurrent state of `rows` beside it."""
+def advance_stacks(states: Arrays, memory: np.ndarray | None) -> None:
+    """Shift every stack by one frame to make room for a new one, and store the recurrent state beside it."""
     for stacks in states.values():
         for position in range(1, stacks.shape[1]):
             stacks[:, position - 1] = stacks[:, position]
     if memory is not None:
-        states[MEMORY][rows, -1] = memory
+        states[MEMORY][:, -1] = memory
 
 
 def restart_stacks(states: Arrays, rows: np.ndarray) -> None:

@@ -12,7 +12,7 @@ import torch
 from mentee.actors.envs.factory import describe_env
 from mentee.actors.envs.screens import make_env_as_in_training, screen_misfit
 from mentee.actors.frame_stacks import advance_stacks, write_frame
-from mentee.actors.inference.local import run_policy
+from mentee.actors.inference.local import client_for
 from mentee.core.errors import MenteeError
 from mentee.core.seeds import keeping_global_generators
 from mentee.core.spaces import MASK
@@ -35,7 +35,7 @@ class Agent:
         self._policy = trained.policy
         self._rng = np.random.default_rng(seed)
         self._states = self._spaces.empty_observations(1, self._spaces.stack)
-        self._inputs = {name: torch.from_numpy(array) for name, array in self._states.items()}
+        self._client = client_for(self._policy, self._states)
         self._no_noise = np.zeros_like(self._spaces.actions.noise(np.random.default_rng(), 1))
         # Only Mentee's own emulators have images without a native shape.
         self._own_emulator = any(image.native_shape is None for image in self._spaces.images)
@@ -89,8 +89,8 @@ class Agent:
         self._first = False
         if greedy is None:
             greedy = self.greedy
-        noise = self._no_noise if greedy else self._spaces.actions.noise(self._rng, 1)
-        output = run_policy(self._policy, self._inputs, torch.from_numpy(noise))
+        self._client.submit(self._no_noise if greedy else self._spaces.actions.noise(self._rng, 1))
+        output = self._client.result()
         advance_stacks(self._states, output.memory)
         (action,) = self._spaces.actions.to_env(output.actions)
         return self._doom_actions[action] if from_doom else action

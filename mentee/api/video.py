@@ -2,7 +2,9 @@
 
 import math
 import tempfile
+from collections import deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,7 @@ from mentee.core.system.files import write_atomically
 _CODECS = {".mp4": "mp4v", ".webm": "VP80"}
 # Smaller screens are enlarged by a whole factor, or the codec would smear their pixels.
 _LEAST_SIDE = 320
+_MOST_QUEUED_FRAMES = 16
 
 
 @contextmanager
@@ -27,6 +30,10 @@ def recording_video(path: Path) -> Iterator[Callable[[Emulator], None]]:
         raise MenteeError(f"--video: name a file that ends in {' or '.join(_CODECS)}.")
     writer: Any = None
     size = (0, 0)
+    queued: deque[Future[None]] = deque()
+
+    def encode(colours: np.ndarray) -> None:
+        writer.write(cv2.resize(colours, size, interpolation=cv2.INTER_NEAREST))
 
     def add_frame(emulator: Emulator) -> None:
         nonlocal writer, size
@@ -39,11 +46,16 @@ def recording_video(path: Path) -> Iterator[Callable[[Emulator], None]]:
             writer = cv2.VideoWriter(str(draft), cv2.VideoWriter.fourcc(*codec), fps, size)
         if screen is not None:
             colours = cv2.cvtColor(np.ascontiguousarray(screen, np.uint8), cv2.COLOR_RGB2BGR)
-            writer.write(cv2.resize(colours, size, interpolation=cv2.INTER_NEAREST))
+            queued.append(encoder.submit(encode, colours))
+            if len(queued) > _MOST_QUEUED_FRAMES:
+                queued.popleft().result()
 
-    with tempfile.TemporaryDirectory() as scratch:
+    # OpenCV releases the GIL, so another core encodes while the episode goes on.
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(1) as encoder:
         draft = Path(scratch, f"video{path.suffix.lower()}")
         yield add_frame
+        for frame in queued:
+            frame.result()
         writer.release()
         if not draft.exists():
             raise MenteeError(f"--video: this build of OpenCV cannot write {path.suffix} files.")
