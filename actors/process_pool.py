@@ -1,6 +1,7 @@
 """Runs a few jobs at once, each on a core of its own, without importing PyTorch again for each."""
 
 import multiprocessing
+import os
 import signal
 import sys
 import threading
@@ -14,6 +15,8 @@ import psutil
 import torch
 
 from mentee.actors.envs.factory import is_built_in
+from mentee.actors.envs.gym.registry import find_spec
+from mentee.actors.envs.screens import engine_of
 from mentee.core.errors import MenteeError
 from mentee.core.system.devices import usable_cores
 
@@ -36,8 +39,10 @@ class ProcessPool:
     It keeps no standing workers: those wait for ever if their parent is killed, as the parent does if one of them is.
     """
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, pinned: bool = False) -> None:
+        """With `pinned`, jobs that fill all the cores each stay on one, together with the processes that they start."""
         self.width = width
+        self._pinned = pinned
 
     def run(self, jobs: Sequence[Callable[[], Outcome]]) -> Iterator[Outcome]:
         if min(self.width, len(jobs)) == 1:
@@ -46,12 +51,18 @@ class ProcessPool:
         waiting = deque(enumerate(jobs))
         running: dict[Connection, tuple[int, ExitStack]] = {}  # each job's number and clean-up, by its pipe
         outcomes: dict[int, Outcome] = {}
+        free_cores = list(os.sched_getaffinity(0)) if self._pinned else []
+        # With cores to spare, pinning might crowd the jobs of two commands onto the same ones.
+        pinned = len(free_cores) == min(self.width, len(jobs))
         try:
             for number in range(len(jobs)):
                 while number not in outcomes:
                     while waiting and len(running) < self.width:
                         started, job = waiting.popleft()
-                        pipe, cleanup = _fork(job)
+                        core = free_cores.pop() if pinned else None
+                        pipe, cleanup = _fork(job, core)
+                        if core is not None:
+                            cleanup.callback(free_cores.append, core)
                         running[pipe] = started, cleanup
                     pipe = next_ready(list(running), [child.pid for child in multiprocessing.active_children()])
                     finished, cleanup = running.pop(pipe)
@@ -73,15 +84,18 @@ def process_pool_for(env_id: str) -> ProcessPool:
     """
     on_main_thread = threading.current_thread() is threading.main_thread()
     safe = sys.platform == "linux" and on_main_thread and not multiprocessing.current_process().daemon
-    return ProcessPool(usable_cores() if safe and is_built_in(env_id) else 1)
+    if not (safe and is_built_in(env_id)):
+        return ProcessPool(1)
+    # ViZDoom's engine is a process that takes turns with its job. On one core they do so a quarter faster.
+    return ProcessPool(usable_cores(), pinned=engine_of(find_spec(env_id).entry_point) == "vizdoom")
 
 
-def _fork(job: Callable[[], Any]) -> tuple[Connection, ExitStack]:
+def _fork(job: Callable[[], Any], core: int | None) -> tuple[Connection, ExitStack]:
     """Start a job in a new process. Return the pipe for its outcome, and a clean-up that kills the process."""
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
     with sender:
-        process = context.Process(target=_run_job, args=(job, sender), daemon=True)
+        process = context.Process(target=_run_job, args=(job, core, sender), daemon=True)
         process.start()
     cleanup = ExitStack()
     for callback in (receiver.close, process.join, process.kill):
@@ -101,7 +115,9 @@ def next_ready(pipes: list[Connection], pids: Sequence[int | None]) -> Any:
     return ready[0]
 
 
-def _run_job(job: Callable[[], Any], sender: Connection) -> None:
+def _run_job(job: Callable[[], Any], core: int | None, sender: Connection) -> None:
+    if core is not None:
+        os.sched_setaffinity(0, [core])
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # A fork does not copy the threads of PyTorch's pool, so a parallel operation would wait for them for ever.
     torch.set_num_threads(1)

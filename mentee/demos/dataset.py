@@ -33,7 +33,8 @@ from mentee.replay.store.spool import ChunkFile
 # The expert's replay buffer holds at least this many chunks, to be a fair sample of a set that rotates through it.
 _CHUNKS_PER_BUFFER = 32
 _LARGEST_CHUNK_BYTES = 16 * 2**20
-_MOST_EPISODES_PER_JOB = 16
+# Each job starts an emulator, and holds its episodes in memory, compressed.
+_MOST_EPISODES_PER_JOB = 64
 
 
 class _ChunkStats(NamedTuple):
@@ -164,7 +165,8 @@ class DemoDataset:
             raise MenteeError(problem)
         pool = process_pool_for(self.config.env.id)
         numbered = list(enumerate(log.games, 1))
-        size = min(_MOST_EPISODES_PER_JOB, math.ceil(len(numbered) / pool.width))
+        rounds = math.ceil(len(numbered) / (pool.width * _MOST_EPISODES_PER_JOB))
+        size = math.ceil(len(numbered) / (pool.width * rounds))
         jobs = [partial(self._play_episodes, numbered[start : start + size]) for start in range(0, len(numbered), size)]
         for packed, trajectories in pool.run(jobs):
             yield from packed

@@ -128,3 +128,13 @@ def test_a_fork_that_fails_ends_the_others_with_its_error():
 def test_forks_give_their_outcomes_in_order_whichever_ends_first():
     jobs = [lambda pause=pause: time.sleep(pause) or pause for pause in (0.2, 0, 0.05, 0.01)]
     assert list(ProcessPool(2).run(jobs)) == [0.2, 0, 0.05, 0.01]
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="needs Linux")
+def test_pinned_jobs_that_fill_the_cores_each_have_one_of_their_own():
+    cores = os.sched_getaffinity(0)
+    jobs = [lambda: os.sched_getaffinity(0)] * 2 * len(cores)
+    given = list(ProcessPool(len(cores), pinned=True).run(jobs))
+    assert {len(one) for one in given} == {1}
+    assert set().union(*given[: len(cores)]) == cores == os.sched_getaffinity(0)
+    assert list(ProcessPool(len(cores) + 1, pinned=True).run(jobs)) == [cores] * len(jobs)
