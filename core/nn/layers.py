@@ -1,6 +1,9 @@
 """The building blocks of networks: orthogonal initialisation, convolutional encoders and a GRU."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeVar
 
 import torch
@@ -11,11 +14,23 @@ from mentee.core.settings import NetworkSettings
 from mentee.core.spaces import Image
 
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
+_weights_will_be_loaded = ContextVar("weights_will_be_loaded", default=False)
+
+
+@contextmanager
+def to_be_loaded() -> Iterator[None]:
+    """Build networks without orthogonal weights, whose QR decompositions take longer than loading a checkpoint."""
+    token = _weights_will_be_loaded.set(True)
+    try:
+        yield
+    finally:
+        _weights_will_be_loaded.reset(token)
 
 
 def orthogonal(layer: Layer, gain: float = math.sqrt(2)) -> Layer:
     """Give a layer orthogonal weights and zero biases, and return it."""
-    nn.init.orthogonal_(layer.weight, gain)
+    if not _weights_will_be_loaded.get():
+        nn.init.orthogonal_(layer.weight, gain)
     if layer.bias is not None:
         nn.init.zeros_(layer.bias)
     return layer

@@ -13,7 +13,7 @@ from mentee.core.errors import MenteeError
 from mentee.core.nn.distributions import RULED_OUT, Categorical, EpsilonGreedy, Factored, Gaussian, Squashed
 from mentee.core.nn.encoders import Encoder, hidden_dtype
 from mentee.core.nn.features import Features
-from mentee.core.nn.layers import Memory, orthogonal
+from mentee.core.nn.layers import Memory, orthogonal, to_be_loaded
 from mentee.core.nn.normalisers import ImageNormaliser, RunningMoments
 from mentee.core.settings import NetworkSettings, Section
 from mentee.core.spaces import MASK, MEMORY, VECTOR, Arrays, Spaces
@@ -124,7 +124,7 @@ class Policy(nn.Module):
         # At an env runner's batch sizes, bfloat16 is faster only for convolutions.
         if policy_spec.spaces.images:
             dtype = hidden_dtype(policy_spec.spaces, policy_spec.network, device)
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), to_be_loaded():
             policy = cls(policy_spec, dtype)
         policy.encoder.to(dtype)
         return policy.to(device).requires_grad_(False)
