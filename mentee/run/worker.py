@@ -26,6 +26,7 @@ gc.disable()
 sys.path[:], sys.argv[:] = {path!r}, {argv!r}
 from mentee.run.worker import serve
 serve({descriptor})"""
+_NICENESS = 4  # where cores are short, training gets the larger share of them, and the worker is not starved
 
 
 class Unavailable(MenteeError):
@@ -138,6 +139,7 @@ def serve(descriptor: int) -> None:
     pipe = Connection(descriptor)
     keep_from_forks(pipe)
     torch.set_num_threads(1)
+    os.nice(_NICENESS)
     with suppress(EOFError, ConnectionError):
         pickled = pipe.recv_bytes()
         try:
