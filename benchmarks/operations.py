@@ -2,7 +2,8 @@
 
     python -m benchmarks.operations [OPERATION ...]
 
-Commands are timed whole, start-up included. Checkpointing is not a command, and is timed inside this process.
+Commands are timed whole, start-up included. `act` and checkpointing are not commands, and are timed inside this
+process. The rows that train also give the run's own `seconds`, which show whether evaluations held the learner up.
 """
 
 import argparse
@@ -15,6 +16,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import chdir
+from functools import partial
 from itertools import accumulate, cycle, islice
 from pathlib import Path
 
@@ -24,10 +26,11 @@ import mentee
 from benchmarks.offline import offline_ray_variables
 from mentee.actors.envs.factory import describe_env, make_emulator
 from mentee.core.settings import EnvSettings
+from mentee.replay.store.chunks import Chunk
 from mentee.run.folder import RunFolder
 
 ROOT = Path(__file__).resolve().parent.parent
-Job = Callable[[], object]
+Job = Callable[[], str | None]  # it may return a remark
 
 
 def command(*arguments: object, status: int = 0) -> Job:
@@ -58,6 +61,30 @@ def evaluate_pong(episodes: int) -> Job:
     return command("eval", trained("pong", "env.count=8", "algo.steps=2", "stop.steps=1"), "--episodes", episodes)
 
 
+def act(recipe: str, calls: int) -> Job:
+    agent = mentee.load(trained(recipe, "algo.steps=2", "stop.steps=1"))
+    with agent.make_env() as env:
+        observation, _ = env.reset(seed=0)
+
+    def run() -> None:
+        for _ in range(calls):
+            agent.act(observation)
+
+    return run
+
+
+def train_cartpole(*settings: str) -> Job:
+    def run() -> str:
+        command("train", "CartPole-v1", "stop.steps=5e4", "stop.score=null", *settings, "--run-dir", "run")()
+        return f"training {RunFolder('run').read_summary()['seconds']:.2f}"
+
+    return run
+
+
+def train_evaluating(episodes: int) -> Job:
+    return train_cartpole("eval.every=1e4", f"eval.episodes={episodes}")
+
+
 def write_pong_frames(path: Path, steps: int) -> Path:
     with make_emulator(describe_env(EnvSettings(id="PongNoFrameskip-v4")).settings) as pong:
         pong.reset(0)
@@ -72,12 +99,15 @@ def load_frames(steps: int) -> Job:
 
 
 def load_log(episodes: int) -> Job:
-    command("demos", "generate", "my-way-home", "demos.json", "--episodes", episodes)()
+    """The recipe's 14 episodes, repeated, stand for a longer log."""
+    command("demos", "generate", "my-way-home", "demos.json", "--episodes", 14)()
+    log = json.loads(Path("demos.json").read_text())
+    Path("demos.json").write_text(json.dumps(log | {"games": list(islice(cycle(log["games"]), episodes))}))
     return start_with_demonstrations("my-way-home", "demos.json")
 
 
 def start_with_demonstrations(recipe: str, file: str) -> Job:
-    one_step = "actors.count=0", "env.count=1", "algo.steps=2", "stop.steps=1"
+    one_step = "actors.count=0", "env.count=1", "algo.steps=2", "stop.steps=1", "expert.cloning=0"
     return command("train", recipe, f"expert.demos={file}", *one_step)
 
 
@@ -87,8 +117,8 @@ def checkpoint(steps: int) -> Job:
     (manifest, state), real = checkpoints.load(), list(checkpoints.replay_chunks())
     repeated = list(islice(cycle(real), steps // real[0][1] - len(real)))
     ends = islice(accumulate((size for _, size, _ in repeated), initial=real[-1][2]), 1, None)
-    chunks = [(data, size, end) for (data, size, _), end in zip(repeated, ends, strict=True)]
-    return lambda: checkpoints.save(manifest.policy_spec, manifest.progress, state, chunks, capacity=steps)
+    chunks = [Chunk(data, size, end) for (data, size, _), end in zip(repeated, ends, strict=True)]
+    return lambda: checkpoints.save(manifest, state, chunks, capacity=steps)
 
 
 def resume(steps: int) -> Job:
@@ -128,6 +158,11 @@ def sweep(runs: int) -> Job:
 OPERATIONS: dict[str, tuple[Callable[[int], Job], int, str]] = {
     "help": (lambda _: command("--help"), 0, ""),
     "config-error": (lambda _: command("train", "CartPole-v1", "algo.gama=1", status=1), 0, ""),
+    "start": (lambda _: command("train", "CartPole-v1", "actors.count=0", "stop.steps=512"), 0, ""),
+    "train": (lambda _: train_cartpole(), 0, ""),
+    "train-eval": (train_evaluating, 10, "episodes in each of 5 evaluations"),
+    "act-cartpole": (partial(act, "CartPole-v1"), 1000, "calls"),
+    "act-pong": (partial(act, "pong"), 100, "calls"),
     "eval-cartpole": (evaluate_cartpole, 100, "episodes"),
     "eval-doom": (evaluate_doom, 100, "episodes"),
     "eval-pong": (evaluate_pong, 10, "episodes"),
@@ -147,8 +182,9 @@ def timed(prepare: Callable[[int], Job], size: int) -> str:
         os.environ.update(offline_ray_variables(Path(folder)))
         job = prepare(size)
         started, used = time.perf_counter(), sum(os.times()[:4])
-        job()
-        return f"{time.perf_counter() - started:.2f} ({sum(os.times()[:4]) - used:.2f})"
+        remark = job()
+        figures = f"{time.perf_counter() - started:.2f} ({sum(os.times()[:4]) - used:.2f})"
+        return f"{figures}, {remark}" if remark else figures
 
 
 def main() -> None:
