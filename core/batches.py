@@ -144,6 +144,13 @@ def map_tensors(function: Callable[..., Any], tree: Nested, *others: Any) -> Nes
     return result
 
 
+def list_tensors(tree: Any) -> list[Tensor]:
+    """Return the tensors in nested tuples and dictionaries, in the order in which `map_tensors` visits them."""
+    tensors: list[Tensor] = []
+    map_tensors(tensors.append, tree)
+    return tensors
+
+
 def join_sequences(parts: list[SequenceBatch]) -> SequenceBatch:
     """Concatenate batches of sequences of the same length along the batch axis."""
     return parts[0] if len(parts) == 1 else map_tensors(lambda *tensors: torch.cat(tensors, dim=1), *parts)

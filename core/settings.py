@@ -310,6 +310,12 @@ class LearnerSettings(Section):
 
     By default one for each core that no actor uses during updates, up to 8. A small network gets 1.
     """
+    compile: Annotated[bool | None, BeforeValidator(_auto_as_none)] = None
+    """Whether to compile updates on a CPU. This needs a C++ compiler, and is never done for images.
+
+    `auto` or `null` compiles in the background, in a run that is long enough to gain. `true` compiles before the first
+    update, which takes about half a minute unless the code is cached.
+    """
 
 
 class ExpertSettings(Section):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -11,8 +11,11 @@ from torch import Tensor, nn
 
 from mentee.core.batches import ExpertBatch, Inputs, Replay, gather_frames
 from mentee.core.exploration import Exploration
+from mentee.core.graphs.compiled import CompiledGraph, Timing
+from mentee.core.graphs.cuda import CudaGraph
+from mentee.core.graphs.graphed import Output, graphed
 from mentee.core.nn.distributions import Gaussian, Squashed
-from mentee.core.nn.encoders import ValueNetwork, hidden_dtype
+from mentee.core.nn.encoders import ValueNetwork, hidden_dtype, is_large
 from mentee.core.nn.features import features_objection
 from mentee.core.nn.policy import Policy, PolicySpec
 from mentee.core.nn.user_encoder import UserEncoder
@@ -20,7 +23,6 @@ from mentee.core.rollout import Rollout
 from mentee.core.settings import AlgorithmSettings, Config, ExpertSettings
 from mentee.core.spaces import VECTOR, Arrays, Kind, Spaces
 from mentee.core.system.devices import upload
-from mentee.core.system.graphs import Output, graphed
 from mentee.learner.imitation.adaptive_weight import AdaptiveExpertWeight
 from mentee.learner.imitation.augmentation import shift_images
 from mentee.learner.imitation.corrections import corrected, corrections_objection
@@ -33,6 +35,9 @@ from mentee.learner.rewards import RewardNormaliser
 _MIN_PULL = 1e-4
 # The most states of a rollout that go into batch normalisation's statistics.
 _BATCH_NORM_SAMPLES = 256
+# Compiling takes about as long as this many eager updates of a small network, and of a large one.
+_UPDATES_IN_A_COMPILATION = 20_000
+_LARGE_UPDATES_IN_A_COMPILATION = 6000
 
 Stats = dict[str, Tensor]
 """An update's metrics by name, each a detached scalar tensor."""
@@ -55,6 +60,8 @@ class Context(NamedTuple):
         expert: The buffer of demonstrations, if the run has any.
         replay: The replay buffer, if the algorithm is off-policy.
         teacher: The demonstrations' mean score, or NaN if they have no rewards.
+        compile: `learner.compile`.
+        step_limit: `stop.steps`.
     """
 
     settings: AlgorithmSettings
@@ -67,6 +74,8 @@ class Context(NamedTuple):
     expert: Replay | None = None
     replay: Replay | None = None
     teacher: float = math.nan
+    compile: bool | None = None
+    step_limit: int | None = None
 
     @classmethod
     def of(
@@ -81,9 +90,8 @@ class Context(NamedTuple):
     ) -> Self:
         """Build the context from a run's whole `config`. The other arguments become the attributes of those names."""
         scheduled = frozenset(config.schedule.curves())
-        return cls(
-            config.algo, config.expert, policy_spec, config.env.count, scheduled, device, rng, expert, replay, teacher
-        )
+        settings = config.algo, config.expert, policy_spec, config.env.count, scheduled
+        return cls(*settings, device, rng, expert, replay, teacher, config.learner.compile, config.stop.steps)
 
 
 class Algorithm(nn.Module, Generic[SettingsT]):
@@ -216,10 +224,11 @@ class Algorithm(nn.Module, Generic[SettingsT]):
         return self.release.left if self.release else 1
 
     def graphed(self, update: Callable[..., Output]) -> Callable[..., Output]:
-        """Wrap an update function so that it runs as a CUDA graph on a GPU, which saves launching each kernel.
+        """Wrap an update function so that it runs as one graph, which saves PyTorch's overhead on each operator.
 
-        The function is returned as it is on a CPU, with a user's encoder, whose code may not be capturable, and if any
-        setting but `algo.rate` follows a schedule, since a graph would freeze its value.
+        On a GPU that is a CUDA graph. On a CPU the function is compiled, as `learner.compile` describes. It is returned
+        as it is with a user's encoder, whose code may not be capturable, and if any setting but `algo.rate` follows a
+        schedule, since a graph would freeze its value.
 
         Args:
             update: A function that takes everything that varies as tensors, changes state only in place, and never
@@ -228,8 +237,22 @@ class Algorithm(nn.Module, Generic[SettingsT]):
         Returns:
             A function with the same arguments. Each call may overwrite the tensors that the last one returned.
         """
-        scheduled = self.context.scheduled - {("algo", "rate")}
-        return graphed(update, self.device, fixed=not scheduled and not self.network_settings.has_user_encoder)
+        if self.context.scheduled - {("algo", "rate")} or self.network_settings.has_user_encoder:
+            return update
+        if self.device.type == "cuda":
+            return graphed(update, CudaGraph)
+        # Convolutions spend their time in arithmetic, which compiling does not shorten.
+        if self.context.compile is False or self.spaces.images:
+            return update
+        return graphed(update, partial(CompiledGraph, timing=self._compilation_timing()))
+
+    def _compilation_timing(self) -> Timing:
+        if self.context.compile:
+            return Timing()
+        large = is_large(self.spaces, self.network_settings)
+        cost = _LARGE_UPDATES_IN_A_COMPILATION if large else _UPDATES_IN_A_COMPILATION
+        share_per_batch = self.context.env_count * self.settings.steps / (self.context.step_limit or math.inf)
+        return Timing(cost // 2, cost, fewest=3 * cost, budget_spent=lambda: self.version * share_per_batch)
 
     def evaluate(self, inputs: Inputs) -> tuple[Any, Tensor]:
         """Run the policy and the value function on a batch of states.

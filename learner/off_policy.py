@@ -4,7 +4,9 @@ import math
 from collections.abc import Callable
 from typing import TypeVar
 
-from mentee.core.batches import Replay, SequenceBatch, join_sequences, map_tensors
+from torch import Tensor
+
+from mentee.core.batches import Replay, SequenceBatch, join_sequences
 from mentee.core.rollout import Rollout
 from mentee.core.settings import AlgorithmSettings, Config, Count, Positive, Whole
 from mentee.core.spaces import Spaces
@@ -117,8 +119,7 @@ class OffPolicy(Algorithm[SettingsT]):
             parts = draw(batch_count * (self.settings.batch - expert_rows))
             if self.context.expert and expert_rows:
                 parts.append(self.context.expert.windows(batch_count * expert_rows, length))
-            sequences = join_sequences(parts)
-            self._prefetched = [_every_nth(sequences, first, batch_count) for first in range(batch_count)]
+            self._prefetched = _deal(join_sequences(parts), batch_count)
         return self._prefetched.pop()
 
     @property
@@ -129,6 +130,14 @@ class OffPolicy(Algorithm[SettingsT]):
         return int(max(0, steps - self.settings.warm_up) * self.settings.updates_per_step)
 
 
-def _every_nth(sequences: SequenceBatch, first: int, stride: int) -> SequenceBatch:
-    """Take one batch out of a large draw. Striding, unlike a contiguous slice, keeps each source's share."""
-    return map_tensors(lambda tensor: tensor[:, first::stride], sequences)
+def _deal(sequences: SequenceBatch, count: int) -> list[SequenceBatch]:
+    """Split a large draw into contiguous batches. Each takes every `count`th sequence, to keep each source's share."""
+
+    def split(tensor: Tensor) -> tuple[Tensor, ...]:
+        return tensor.unflatten(1, (-1, count)).movedim(2, 0).contiguous().unbind()
+
+    names = sequences.states.keys()
+    states = [
+        dict(zip(names, stacks, strict=True)) for stacks in zip(*map(split, sequences.states.values()), strict=True)
+    ]
+    return list(map(SequenceBatch, states, *map(split, sequences[1:])))

@@ -28,7 +28,7 @@ ROWS = [
     ["mentee.learner", "mentee.actors.curriculum"],
     ["mentee.learner.imitation", "mentee.actors.envs"],
     ["mentee.actors.envs.gym"],
-    ["mentee.core.nn"],
+    ["mentee.core.nn", "mentee.core.graphs"],
     ["mentee.core.system"],
     ["mentee.core"],
 ]

@@ -21,12 +21,13 @@ from torch import Tensor
 
 from mentee.actors.inference.base import InferenceClient, PolicyOutput
 from mentee.core.batches import Inputs
+from mentee.core.graphs.cuda import EAGER_CALLS, CudaGraph
+from mentee.core.graphs.graphed import graphed
 from mentee.core.messages import Weights
 from mentee.core.nn.policy import Policy, PolicySpec
 from mentee.core.spaces import Arrays
 from mentee.core.system.devices import wait_for_device
 from mentee.core.system.files import socket_folder
-from mentee.core.system.graphs import EAGER_CALLS, graphed
 from mentee.core.system.processes import Reaper
 
 _READY = b"."
@@ -137,7 +138,8 @@ class InferenceServer:
         empty = {name: torch.from_numpy(array) for name, array in _empty_inputs(policy_spec, rows).items()}
         self._staged = {name: tensor.pin_memory() if on_gpu else tensor for name, tensor in empty.items()}
         self._inputs = {name: tensor.to(device, copy=True) for name, tensor in empty.items()}
-        self._decide = graphed(self._packed_outputs, device, fixed=not policy_spec.network.has_user_encoder)
+        capturable = on_gpu and not policy_spec.network.has_user_encoder
+        self._decide = graphed(self._packed_outputs, CudaGraph) if capturable else self._packed_outputs
         # Capture the CUDA graph before the thread starts, since two threads cannot capture at once.
         for _ in range(EAGER_CALLS + 1):
             self._decide(self._inputs)

@@ -143,8 +143,7 @@ class SAC(OffPolicy[SACSettings]):
             policy_weights.append(self.log_temperature)
         self.policy_optimiser = Adam(policy_weights, settings.rate)
         self._target_pairs = list(self.target.parameters()), list(online.parameters())
-        self._graphed_critic_update = self.graphed(self.update_critics)
-        self._graphed_policy_update = self.graphed(self.update_policy)
+        self._graphed_update = self.graphed(self.update_on)
 
     def learn(self, rollouts: list[Rollout], steps: int) -> Stats:
         if self.settings.variant != "automatic":  # a schedule or a resume may have changed it
@@ -161,10 +160,23 @@ class SAC(OffPolicy[SACSettings]):
         members = None
         if settings.target_critics < settings.critics:
             members = upload(self.rng.permutation(settings.critics)[: settings.target_critics], self.device)
-        stats = self._graphed_critic_update(sequences, noise[1:], members)
-        if self.updates % settings.policy_every != 0 or self.holding:
-            return stats
-        return stats | self._graphed_policy_update(sequences.states_at(0), noise[0], self.draw_examples())
+        policy_is_due = self.updates % settings.policy_every == 0 and not self.holding
+        examples = self.draw_examples() if policy_is_due else None
+        return self._graphed_update(sequences, noise, members, policy_is_due, examples)
+
+    def update_on(
+        self,
+        sequences: SequenceBatch,
+        noise: Tensor,
+        members: Tensor | None,
+        policy_is_due: bool,
+        examples: ExpertBatch | None,
+    ) -> Stats:
+        """Update the critics on a batch, and then the policy if that is due."""
+        stats = self.update_critics(sequences, noise[1:], members)
+        if policy_is_due:
+            stats |= self.update_policy(sequences.states_at(0), noise[0], examples)
+        return stats
 
     def update_critics(self, sequences: SequenceBatch, noise: Tensor, members: Tensor | None) -> Stats:
         """Take one gradient step on the critics, and move the target network. `members` picks the target's critics."""

@@ -45,7 +45,7 @@ def test_sac(algo, continuous):
     sac, batches, examples = prepared("sac", continuous, **algo)
     settings, policy, target = sac.settings, sac.policy, copy.deepcopy(sac.target)
     noises, found, chosen, update = watch(sac, "noise"), intercept_gradients(sac), [], sac.update_critics
-    sac._graphed_critic_update = lambda *arguments: chosen.append(arguments[2]) or update(*arguments)
+    sac.update_critics = lambda *arguments: chosen.append(arguments[2]) or update(*arguments)
     sac.update()
     everyone, alpha = range(settings.critics), sac.log_temperature.exp().item()
     members = chosen[0].tolist() if settings.critics > 2 else everyone

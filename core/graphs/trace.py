@@ -1,0 +1,80 @@
+"""Traces a function, with its backward passes and its changes of state, into a graph of PyTorch's operators."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from mentee.core.batches import list_tensors, map_tensors
+
+_tracing = ContextVar("tracing", default=False)
+
+
+class Trace(NamedTuple):
+    """A traced function.
+
+    Attributes:
+        graph: A module that takes the tensors of the arguments and then `state`, and returns those of the result.
+        inputs: The shape, the strides and the type of each input.
+        state: The other tensors that the function reads or changes, such as weights and an optimiser's moments.
+        result: The function's result, with placeholders for its tensors.
+    """
+
+    graph: Any
+    inputs: list[tuple[tuple[int, ...], tuple[int, ...], torch.dtype]]
+    state: list[Tensor]
+    result: Any
+
+
+def is_tracing() -> bool:
+    """Whether a function is being traced. Plain operators are then better than fused ones, which cannot be compiled."""
+    return _tracing.get()
+
+
+def trace(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Trace:
+    """Trace a call on tensors that hold no data, so that it changes nothing. Reading a value raises an error."""
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    results = []
+
+    def flat(*tensors: Tensor) -> list[Tensor]:
+        given = iter(tensors)
+        results.append(function(*map_tensors(lambda _: next(given), arguments)))
+        return list_tensors(results[0])
+
+    token = _tracing.set(True)
+    try:
+        # Clones, since one tensor that is given twice would be traced as one input.
+        inputs = [tensor.clone(memory_format=torch.contiguous_format) for tensor in list_tensors(arguments)]
+        graph = make_fx(flat, tracing_mode="fake", _allow_non_fake_inputs=True)(*inputs)
+    finally:
+        _tracing.reset(token)
+    graph.graph.eliminate_dead_code()
+    state = _turn_constants_into_inputs(graph.graph, graph)
+    layouts = [(tuple(tensor.shape), tensor.stride(), tensor.dtype) for tensor in inputs + state]
+    return Trace(torch.fx.GraphModule({}, graph.graph), layouts, state, results[0])
+
+
+def _turn_constants_into_inputs(graph: Any, owner: Any) -> list[Tensor]:
+    """Give the graph an input for each tensor that it holds, and return those tensors. It then suits any run."""
+    state: dict[int, tuple[Tensor, Any]] = {}
+    first_operator = next(node for node in graph.nodes if node.op != "placeholder")
+    constants = graph.find_nodes(op="get_attr")
+    for node in constants:
+        tensor = getattr(owner, node.target).detach()
+        if tensor.data_ptr() not in state:
+            with graph.inserting_before(first_operator):
+                state[tensor.data_ptr()] = tensor, graph.placeholder(f"state_{len(state)}")
+        known, placeholder = state[tensor.data_ptr()]
+        if not known.is_set_to(tensor):
+            raise ValueError("it holds two different views of one tensor")
+        node.replace_all_uses_with(placeholder)
+    for node in constants:
+        graph.erase_node(node)
+    tensors = [tensor for tensor, _ in state.values()]
+    # The compiler takes its inputs to be separate, and would not see a change to one through another.
+    if len({tensor.untyped_storage().data_ptr() for tensor in tensors}) < len(tensors):
+        raise ValueError("it holds two different views of one tensor")
+    return tensors
