@@ -26,7 +26,8 @@ from mentee.core.settings import Config
 from mentee.core.system.devices import keep_freed_memory, usable_cores
 
 SINGLE = ("CartPole-v1", "MountainCar-v0", "Pendulum-v1", "Pendulum-v1 algo.name=sac")
-VECTORISED = "gymnasium.envs.classic_control.cartpole:CartPoleVectorEnv env.count=256 algo.minibatch=2048"
+VECTORISED = "gymnasium.envs.classic_control.cartpole:CartPoleVectorEnv"
+WIDTHS = (256, 1024)  # with four minibatches in each batch
 
 
 def cpu_seconds(*works: Callable[[], object], seconds: float = 0.4) -> list[float]:
@@ -94,8 +95,8 @@ def bare_costs(config: Config) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=14, help="of training in each run; 0 leaves the runs out")
-    parser.add_argument("settings", nargs="*", help="more settings for the vectorised runs")
+    parser.add_argument("--seconds", type=float, default=7, help="of training in each run; 0 leaves the runs out")
+    parser.add_argument("--widths", type=int, nargs="+", default=WIDTHS, help="values of env.count for those runs")
     options = parser.parse_args()
     torch.set_num_threads(1)
     keep_freed_memory()
@@ -106,16 +107,18 @@ def main() -> None:
         shape = f"{config.env.count} × {config.algo.steps}"
         print(f"| `{arguments}` | {shape} | {alone:.1f} | {added:.1f} | {added / alone:.2f} |")
 
-    recipe, *overrides = *VECTORISED.split(), *options.settings
-    costs = bare_costs(configure(recipe, overrides).config)
-    ceiling, cores = 1e6 / sum(costs.values()), usable_cores()
-    parts = ", ".join(f"{name} {cost:.2f}" for name, cost in costs.items())
-    print(f"\nOne core's ceiling: {ceiling:,.0f} steps a second. Microseconds a step: {parts}.\n")
-    if options.seconds:
-        print(f"| Actors | Steps a second | Of one core's ceiling | Of {cores} cores' |\n|---|---|---|---|")
-        for name, actors in (("0", ["actors.count=0"]), ("The default", [])):
-            rate = timed_run(" ".join([recipe, *overrides, *actors, f"stop.seconds={options.seconds}"])).rate()
-            print(f"| {name} | {rate:,.0f} | {rate / ceiling:.0%} | {rate / ceiling / cores:.0%} |", flush=True)
+    cores = usable_cores()
+    for width in options.widths:
+        settings = [f"env.count={width}", f"algo.minibatch={8 * width}"]
+        costs = bare_costs(configure(VECTORISED, settings).config)
+        ceiling = 1e6 / sum(costs.values())
+        parts = ", ".join(f"{name} {cost:.2f}" for name, cost in costs.items())
+        print(f"\n`{' '.join(settings)}`: one core's ceiling is {ceiling:,.0f} steps a second. In µs a step: {parts}.")
+        if options.seconds:
+            print(f"\n| Actors | Steps a second | Of one core's ceiling | Of {cores} cores' |\n|---|---|---|---|")
+            for name, actors in (("0", ["actors.count=0"]), ("The default", [])):
+                rate = timed_run(" ".join([VECTORISED, *settings, *actors, f"stop.seconds={options.seconds}"])).rate()
+                print(f"| {name} | {rate:,.0f} | {rate / ceiling:.0%} | {rate / ceiling / cores:.0%} |", flush=True)
 
 
 if __name__ == "__main__":
