@@ -15,6 +15,7 @@ from mentee.cluster.progress import Progress, Report
 from mentee.cluster.resources import Resources, policy_lag
 from mentee.cluster.sampler import EnvRunnerGroup, Sampler
 from mentee.cluster.spec import LearnerStart
+from mentee.cluster.threads import ThreadGovernor
 from mentee.core.errors import MenteeError
 from mentee.core.nn.policy import PolicySpec
 from mentee.core.seeds import Purpose, derive_seed
@@ -86,7 +87,9 @@ class LearnerWorker:
         buffers = _make_buffers(config, policy_spec.spaces, device, rng, store, start) if store else Buffers()
         learner = _make_learner(config, policy_spec, device, rng, buffers, start)
         server = InferenceServer(policy_spec, device, config.env.count) if resources.batched else None
-        self._loop = TrainingLoop(learner, Sampler(config.env.count, server), buffers, progress, config)
+        # A count of threads that the user gave is kept, however busy the machine is.
+        threads = ThreadGovernor(1 if config.learner.threads else resources.threads)
+        self._loop = TrainingLoop(learner, Sampler(config.env.count, server), buffers, progress, config, threads)
         self._config = config
         self._device = resources.device
         self._unsaved: list[Chunk] = []
@@ -105,8 +108,8 @@ class LearnerWorker:
         self._loop.buffers.connect(store)
         self._loop.sampler.drop_batches_in_flight()
 
-    def train(self, seconds: float, paused: float) -> Report:
-        report = self._loop.run(seconds, paused)
+    def train(self, seconds: float, paused: float, pause_at: int | None = None) -> Report:
+        report = self._loop.run(seconds, paused, pause_at)
         if report.progress.steps and self._log_throttle.is_due():
             measures = ", ".join(f"{name} {value:.6g}" for name, value in report.measures.items())
             _log.info(f"{report.progress.steps:,} steps, {measures}")

@@ -1,4 +1,4 @@
-"""The backend of `actors.count=0`: the learner and one env runner in this process, without Ray."""
+"""The local backend: the learner and one env runner in this process, without Ray."""
 
 import os
 from collections.abc import Iterator
@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import torch
 
 from mentee.actors.envs.watchdog import watchdog_for_this_thread
-from mentee.cluster.backend import Backend
 from mentee.cluster.env_runner import EnvRunner
 from mentee.cluster.learner_worker import LearnerWorker, Snapshot
 from mentee.cluster.progress import Report
@@ -24,7 +23,7 @@ from mentee.replay.store.spool import ChunkFile
 
 
 @contextmanager
-def local_backend(spec: RunSpec) -> Iterator[Backend]:
+def local_backend(spec: RunSpec, private_redis: bool = True) -> Iterator["LocalBackend"]:
     """Open a backend in this process, and restore PyTorch's global settings when it closes."""
     with ExitStack() as stack:
         # The learner changes these, and the process may be the user's own program.
@@ -32,22 +31,27 @@ def local_backend(spec: RunSpec) -> Iterator[Backend]:
         stack.callback(torch.set_flush_denormal, flushes_denormals)
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         stack.callback(setattr, torch.backends.cudnn, "deterministic", torch.backends.cudnn.deterministic)
-        yield LocalBackend(spec, stack)
+        yield LocalBackend(spec, stack, private_redis)
 
 
 class LocalBackend(Supervisor):
     """A backend that calls the learner and the env runner directly. Only its store can be lost on its own."""
 
-    def __init__(self, spec: RunSpec, stack: ExitStack) -> None:
-        """Start the store, the learner and the env runner. `stack` closes them."""
+    def __init__(self, spec: RunSpec, stack: ExitStack, private_redis: bool) -> None:
+        """Start the store, the learner and the env runner. `stack` closes them.
+
+        Without `private_redis`, the store is the embedded one unless `replay.url` is set.
+        """
         super().__init__(spec.config.actors.wait or PATIENCE_SECONDS)
-        self.resources = allocate_here(spec.config, spec.policy_spec)
+        no_actors = spec.config.actors.model_copy(update={"count": 0})
+        self.resources = allocate_here(spec.config.model_copy(update={"actors": no_actors}), spec.policy_spec)
+        self.pause_at: int | None = None  # `train` returns after any batch that reaches this step
         self._spec = spec
-        self._fits_in_redis = spec.fits_in_redis
+        self._fits_in_redis = private_redis and spec.fits_in_redis
         self._service = stack.enter_context(closing(ReplayService()))
         store = self._open_store(unsaved=[]) if spec.needs_store else None
         self._store = store
-        if store is self._service:
+        if private_redis and store is self._service:
             spec.announce(EMBEDDED_NOTICE if self._fits_in_redis else TOO_LARGE_NOTICE)
         self._learner = LearnerWorker()
         self._learner.start(spec.config, spec.policy_spec, self.resources, store, spec.learner_start())
@@ -82,7 +86,7 @@ class LocalBackend(Supervisor):
         return None
 
     def _run_loop(self, seconds: float) -> Report:
-        return self._learner.train(seconds, self._paused_seconds)
+        return self._learner.train(seconds, self._paused_seconds, self.pause_at)
 
     def _handle_loss(self, loss: MenteeError) -> None:
         self._store = None

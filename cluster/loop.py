@@ -11,6 +11,7 @@ import numpy as np
 from mentee.cluster.best_policy import BestPolicy
 from mentee.cluster.progress import Progress, Report, Update
 from mentee.cluster.sampler import Sampler
+from mentee.cluster.threads import ThreadGovernor
 from mentee.core.messages import Episode, SampleResult
 from mentee.core.settings import Config
 from mentee.learner.learner import DeviceWeights, Learner
@@ -23,7 +24,13 @@ class TrainingLoop:
     """Alternates sampling and learning. It keeps the run's progress, and applies its schedules and stop rules."""
 
     def __init__(
-        self, learner: Learner, sampler: Sampler, buffers: Buffers, progress: Progress, config: Config
+        self,
+        learner: Learner,
+        sampler: Sampler,
+        buffers: Buffers,
+        progress: Progress,
+        config: Config,
+        threads: ThreadGovernor,
     ) -> None:
         self.learner = learner
         self.sampler = sampler
@@ -31,6 +38,7 @@ class TrainingLoop:
         self.progress = progress
         self.best = BestPolicy(config.env.count)
         self._config = config
+        self._threads = threads
         self._curves = {key: np.transpose(points) for key, points in config.schedule.curves().items()}
         self._scheduled: dict[str, float] = {}  # their present values, by the names of their metrics
         self._curriculum_results: deque[bool] = deque(maxlen=_CURRICULUM_WINDOW)
@@ -39,8 +47,8 @@ class TrainingLoop:
         self._totals = SampleResult()
         self._events: list[Episode | Update] = []
 
-    def run(self, seconds: float, paused: float = 0) -> Report:
-        """Train for about this long, or until the run should stop or be evaluated.
+    def run(self, seconds: float, paused: float = 0, pause_at: int | None = None) -> Report:
+        """Train for about this long, or until the run should stop or be evaluated, or a batch reaches step `pause_at`.
 
         The run's clock goes on between calls, except for `paused`: the total time so far that the user has held it up.
         """
@@ -50,8 +58,9 @@ class TrainingLoop:
             self._clock_origin = started - paused - progress.seconds
         every = self._config.eval.every
         next_evaluation = (progress.steps // every + 1) * every if every else math.inf
+        last_step = next_evaluation if pause_at is None else min(next_evaluation, max(pause_at, progress.steps + 1))
         now = started
-        while now - started < seconds and progress.steps < next_evaluation and not self._reason_to_stop():
+        while now - started < seconds and progress.steps < last_step and not self._reason_to_stop():
             if progress.cloned < self._config.expert.cloning:
                 self._pretrain()
             else:
@@ -70,12 +79,12 @@ class TrainingLoop:
         with self._timed("transfer"):
             self.buffers.sync(batch)
         self.progress.add(batch, self._config.stop.window)
-        with self._timed("update"):
+        with self._timed("update"), self._threads.watching():
             updated = self.learner.update(batch, self.progress.steps)
         self._record(weights, batch, updated)
 
     def _pretrain(self) -> None:
-        with self._timed("update"):
+        with self._timed("update"), self._threads.watching():
             self.learner.pretrain(self.progress.cloned)
         self.progress.cloned += 1
 

@@ -19,10 +19,11 @@ PREVIOUS_CHECKPOINT = f"{CHECKPOINTS}/previous.safetensors"
 BEST_CHECKPOINT = f"{CHECKPOINTS}/best.safetensors"
 REPLAY = f"{CHECKPOINTS}/replay"
 
-# These three exist only while the run trains.
+# These exist only while the run trains.
 DRIVER = "driver.json"  # names the process that owns the folder
 RAY_ACCESS = "ray.json"  # the address and token of a Ray that the run started itself
 STOP_REQUEST = "stop"  # a file reaches a run that has no Ray, or is still starting
+MOVE_REQUEST = "move"  # empty while the run may yet move to Ray. Writing to it asks for that move
 
 
 def is_asked_to_stop(folder: os.PathLike[str]) -> bool:

@@ -273,7 +273,8 @@ class ActorSettings(Section):
     count: Annotated[Annotated[Whole, Field(le=4096)] | None, BeforeValidator(_auto_as_none)] = None
     """The number of env runners: Ray actors that step environments.
 
-    `auto` or `null` follows the number of free cores. 0 runs without Ray.
+    `auto` or `null` follows the number of free cores, and on one machine starts Ray only once the run proves long.
+    0 runs without Ray.
     """
     cpus: Weight = 1
     """The CPUs reserved for each actor on a cluster. If the run started Ray itself, the actors share the cores."""
@@ -308,7 +309,8 @@ class LearnerSettings(Section):
     threads: Count | None = None
     """The number of PyTorch threads.
 
-    By default one for each core that no actor uses during updates, up to 8. A small network gets 1.
+    By default one for each core that no actor uses during updates, up to 8, and fewer while other programs keep
+    those cores busy. A small network gets 1.
     """
     compile: Annotated[bool | None, BeforeValidator(_auto_as_none)] = None
     """Whether to compile updates on a CPU. This needs a C++ compiler, and is never done for images.

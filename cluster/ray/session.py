@@ -53,6 +53,11 @@ def ray_session(spec: RunSpec, address: str | None) -> Iterator[Session]:
         yield Session(private)
 
 
+def has_cluster(address: str | None) -> bool:
+    """Whether the user has given a Ray to train on: by its address, by `RAY_ADDRESS`, or by joining it."""
+    return bool(address or os.environ.get("RAY_ADDRESS")) or is_connected()
+
+
 def is_connected() -> bool:
     """Whether this process has joined a Ray. Finding out does not import Ray, which takes a while."""
     return "ray" in sys.modules and sys.modules["ray"].is_initialized()

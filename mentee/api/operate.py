@@ -71,8 +71,20 @@ def scale(run: RunLocation, actors: int, address: str | None = None) -> dict[str
     """
     if not address and not _is_live(_folder(run)):
         raise MenteeError(f"{run} is not training. Go on with: mentee resume {run} actors.count={actors}")
+    if not address:
+        _move_to_ray(_folder(run))
     with control(run, address) as remote:
         return remote.scale(actors)
+
+
+def _move_to_ray(folder: Path) -> None:
+    """Ask a run that started without Ray to move there, and wait for that. Any other run is left alone."""
+    request = folder / run_files.MOVE_REQUEST
+    with suppress(FileNotFoundError), request.open("r+") as file:
+        file.write("now")
+    deadline = monotonic() + STOPPING_SECONDS
+    while request.exists() and _is_live(folder) and monotonic() < deadline:
+        sleep(_POLL_SECONDS)
 
 
 def stop(run: RunLocation, address: str | None = None) -> bool:

@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 from mentee.cluster.backend import Backend
 from mentee.cluster.local import local_backend
-from mentee.cluster.ray.session import ray_session
+from mentee.cluster.quick_start import QuickStart, starts_without_ray
+from mentee.cluster.ray.session import has_cluster, ray_session
 from mentee.cluster.resources import Resources
 from mentee.cluster.spec import RunSpec
 from mentee.config.recipes import Override, Recipe, Tree, flatten, merge, read_overrides, read_recipe
@@ -56,7 +58,7 @@ def train(
         recipe: A bundled recipe, a YAML file, a Gymnasium id, or a function that makes the environment.
         *overrides: Settings, as on the command line (`"stop.steps=1e6"`) or as mappings (`{"stop.steps": 1e6}`).
         run_dir: The run's folder, or a storage URI. By default a new folder under `runs/`.
-        address: A running Ray cluster. By default the run starts a Ray of its own.
+        address: A running Ray cluster. By default the run starts a Ray of its own, once it needs one.
         callbacks: One `Callback`, or several.
         quiet: Print no progress.
 
@@ -80,7 +82,7 @@ def resume(
         run: The run's folder, its storage URI, or the `Result` of `train`.
         *overrides: Settings to change, such as `"stop.steps=2e6"`. Those that define the environment, the algorithm
             and the network's shape cannot change.
-        address: A running Ray cluster. By default the run starts a Ray of its own.
+        address: A running Ray cluster. By default the run starts a Ray of its own, once it needs one.
         callbacks: One `Callback`, or several.
         quiet: Print no progress.
 
@@ -106,7 +108,7 @@ def start(
         recipe: A bundled recipe, a YAML file, a Gymnasium id, or a function that makes the environment.
         *overrides: Settings, as on the command line (`"stop.steps=1e6"`) or as mappings (`{"stop.steps": 1e6}`).
         run_dir: The run's folder, or a storage URI. By default a new folder under `runs/`.
-        address: A running Ray cluster. By default the run starts a Ray of its own.
+        address: A running Ray cluster. By default the run starts a Ray of its own, once it needs one.
         callbacks: One `Callback`, or several.
         quiet: Print no progress.
 
@@ -133,7 +135,7 @@ def restore(
     Args:
         run: The run's folder, its storage URI, or the `Result` of `train`.
         *overrides: Settings to change, as for `resume`.
-        address: A running Ray cluster. By default the run starts a Ray of its own.
+        address: A running Ray cluster. By default the run starts a Ray of its own, once it needs one.
         callbacks: One `Callback`, or several.
         quiet: Print no progress.
 
@@ -230,7 +232,7 @@ def _open_run(
                 demo_files=demo_files,
             )
 
-            backend = stack.enter_context(_open_backend(spec, address))
+            backend = stack.enter_context(_open_backend(spec, folder, address))
             watcher = stack.enter_context(
                 closing(DemoWatcher(dataset, folder, backend.add_demonstrations, display.say))
             )
@@ -260,12 +262,16 @@ def _load_demonstrations(
     return resolved, load_dataset(resolved.config, resolved.policy_spec.spaces, sources, scratch=folder.path)
 
 
-@contextmanager
-def _open_backend(spec: RunSpec, address: str | None) -> Iterator[Backend]:
+def _open_backend(spec: RunSpec, folder: RunFolder, address: str | None) -> AbstractContextManager[Backend]:
     if spec.config.actors.count == 0:
-        with local_backend(spec) as backend:
-            yield backend
-        return
+        return local_backend(spec)
+    if not has_cluster(address) and starts_without_ray(spec):
+        return closing(QuickStart(spec, partial(_open_ray, spec, None), partial(folder.write_checkpoint, spec)))
+    return _open_ray(spec, address)
+
+
+@contextmanager
+def _open_ray(spec: RunSpec, address: str | None) -> Iterator[Backend]:
     with ray_session(spec, address) as session:
         # Only now: Ray takes a while to import, and reads the session's settings as it does.
         from mentee.cluster.ray.backend import ray_backend

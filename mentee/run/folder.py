@@ -230,7 +230,8 @@ class RunFolder:
         self._claims.callback(self._release)
         try:
             # A `mentee stop` that was itself killed leaves its request behind. One that still waits makes it again.
-            (self._path / run_files.STOP_REQUEST).unlink(missing_ok=True)
+            for request in (run_files.STOP_REQUEST, run_files.MOVE_REQUEST):
+                (self._path / request).unlink(missing_ok=True)
             self._claims.enter_context(closing(Heartbeat(self._path)))
         except OSError as error:
             raise MenteeError(f"Cannot write in {self._path}: {error.strerror}.") from None
