@@ -10,8 +10,6 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
-from mentee.core.graphs.trace import is_tracing
-
 
 def trainable(parameters: Iterable[Tensor]) -> list[Tensor]:
     """Return the parameters that require gradients. A user's encoder may have frozen ones."""
@@ -108,10 +106,6 @@ class Adam(Optimiser):
 
     def step(self, gradients: list[Tensor]) -> None:
         """Clip the gradients, and take one Adam step."""
-        divisor = self._clip_divisor(gradients)
-        fused = not is_tracing()
-        if divisor is not None and not fused:
-            gradients = [gradient / divisor for gradient in gradients]
         adam(
             self.weights,
             gradients,
@@ -119,11 +113,9 @@ class Adam(Optimiser):
             self._squares,
             [],
             self._counts,
-            fused=fused,
-            foreach=False,
-            differentiable=not fused,  # which keeps the step count in a tensor
+            fused=True,
             capturable=self.rate.is_cuda,
-            grad_scale=divisor if fused else None,
+            grad_scale=self._clip_divisor(gradients),
             lr=self.rate,
             beta1=0.9,
             beta2=0.999,

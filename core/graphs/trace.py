@@ -1,15 +1,12 @@
 """Traces a function, with its backward passes and its changes of state, into a graph of PyTorch's operators."""
 
 from collections.abc import Callable
-from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from mentee.core.batches import list_tensors, map_tensors
-
-_tracing = ContextVar("tracing", default=False)
 
 
 class Trace(NamedTuple):
@@ -28,11 +25,6 @@ class Trace(NamedTuple):
     result: Any
 
 
-def is_tracing() -> bool:
-    """Whether a function is being traced. Plain operators are then better than fused ones, which cannot be compiled."""
-    return _tracing.get()
-
-
 def trace(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Trace:
     """Trace a call on tensors that hold no data, so that it changes nothing. Reading a value raises an error."""
     from torch.fx.experimental.proxy_tensor import make_fx
@@ -44,17 +36,47 @@ def trace(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Trace:
         results.append(function(*map_tensors(lambda _: next(given), arguments)))
         return list_tensors(results[0])
 
-    token = _tracing.set(True)
-    try:
-        # Clones, since one tensor that is given twice would be traced as one input.
-        inputs = [tensor.clone(memory_format=torch.contiguous_format) for tensor in list_tensors(arguments)]
-        graph = make_fx(flat, tracing_mode="fake", _allow_non_fake_inputs=True)(*inputs)
-    finally:
-        _tracing.reset(token)
+    # Clones, since one tensor that is given twice would be traced as one input.
+    inputs = [tensor.clone(memory_format=torch.contiguous_format) for tensor in list_tensors(arguments)]
+    decompositions = {torch.ops.aten._fused_adam_.tensor_lr: _adam, torch.ops.aten._local_scalar_dense.default: _refuse}
+    graph = make_fx(flat, decompositions, tracing_mode="fake", _allow_non_fake_inputs=True)(*inputs)
     graph.graph.eliminate_dead_code()
     state = _turn_constants_into_inputs(graph.graph, graph)
     layouts = [(tuple(tensor.shape), tensor.stride(), tensor.dtype) for tensor in inputs + state]
     return Trace(torch.fx.GraphModule({}, graph.graph), layouts, state, results[0])
+
+
+def _adam(
+    weights: list[Tensor],
+    gradients: list[Tensor],
+    means: list[Tensor],
+    squares: list[Tensor],
+    _: list[Tensor],
+    counts: list[Tensor],
+    *,
+    lr: Tensor,
+    beta1: float,
+    beta2: float,
+    eps: float,
+    grad_scale: Tensor | None = None,
+    **others: Any,
+) -> None:
+    """PyTorch's fused Adam in plain operators, which the compiler can fuse with those that make the gradients."""
+    if any(others.values()):
+        raise ValueError(f"it gives Adam {others}")
+    all_counts = torch.stack(counts)
+    step_sizes = lr / (1 - beta1**all_counts)
+    corrections = (1 - beta2**all_counts).rsqrt()
+    for index, (weight, gradient, mean, square) in enumerate(zip(weights, gradients, means, squares, strict=True)):
+        if grad_scale is not None:
+            gradient = gradient / grad_scale
+        mean.lerp_(gradient, 1 - beta1)
+        square.lerp_(gradient * gradient, 1 - beta2)
+        weight.sub_(step_sizes[index] * mean / (square.sqrt() * corrections[index] + eps))
+
+
+def _refuse(_: Tensor) -> None:
+    raise ValueError("it reads a tensor's value in Python")
 
 
 def _turn_constants_into_inputs(graph: Any, owner: Any) -> list[Tensor]:

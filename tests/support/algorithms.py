@@ -9,6 +9,7 @@ from mentee.actors.inference.local import LocalInference
 from mentee.cluster.env_runner import EnvRunnerSpec
 from mentee.cluster.loop import TrainingLoop
 from mentee.cluster.progress import Progress
+from mentee.cluster.threads import ThreadGovernor
 from mentee.config.recipes import merge, nest
 from mentee.core.actions import ContinuousActions, DiscreteActions
 from mentee.core.rollout import Rollout
@@ -124,7 +125,7 @@ class Feed:
             store.create(EXPERIENCE, algorithm.replay.capacity)
             self._writer, buffers.experience = Writer(store, EXPERIENCE), ExperienceReader(store, algorithm.replay)
         self.learner = Learner(algorithm)
-        self.loop = TrainingLoop(self.learner, self, buffers, Progress(), algorithm.config)
+        self.loop = TrainingLoop(self.learner, self, buffers, Progress(), algorithm.config, ThreadGovernor(1))
 
     def set_weights(self, weights):
         self.sent.append(weights)
