@@ -20,7 +20,6 @@ import torch
 from torch import Tensor
 
 from mentee.actors.inference.base import InferenceClient, PolicyOutput
-from mentee.core.batches import Inputs
 from mentee.core.graphs.cuda import EAGER_CALLS, CudaGraph
 from mentee.core.graphs.graphed import graphed
 from mentee.core.messages import Weights
@@ -141,8 +140,10 @@ class InferenceServer:
         capturable = on_gpu and not policy_spec.network.has_user_encoder
         self._decide = graphed(self._packed_outputs, CudaGraph) if capturable else self._packed_outputs
         # Capture the CUDA graph before the thread starts, since two threads cannot capture at once.
-        for _ in range(EAGER_CALLS + 1):
-            self._decide(self._inputs)
+        wait_for_device(device)
+        with torch.cuda.stream(self._stream):
+            for _ in range(EAGER_CALLS + 1):
+                self._decide()
         folder = socket_folder("mentee-inference-")
         self._reaper = Reaper(None, [folder])
         self.address = f"{folder}/socket"
@@ -212,7 +213,7 @@ class InferenceServer:
         for name, staged in self._staged.items():
             np.concatenate([block.inputs[name] for _, block in requests], out=staged.numpy()[:used])
             self._inputs[name][:used].copy_(staged[:used], non_blocking=True)
-        on_cpu = self._decide(self._inputs).to("cpu", non_blocking=True)
+        on_cpu = self._decide().to("cpu", non_blocking=True)
         wait_for_device(self._device)
         outputs = on_cpu.numpy()
         start = 0
@@ -221,10 +222,10 @@ class InferenceServer:
             start += block.rows
             _unless_disconnected(connection.send, _READY)
 
-    def _packed_outputs(self, inputs: Inputs) -> Tensor:
-        """Run the policy, and return its outputs as one tensor with the columns of `_Block.outputs`."""
-        states = {name: tensor for name, tensor in inputs.items() if name != _NOISE}
-        actions, log_probs, values, memory = self._policy.decide(states, inputs[_NOISE])
+    def _packed_outputs(self) -> Tensor:
+        """Run the policy on the inputs, and return one tensor with the columns of `_Block.outputs`."""
+        states = {name: tensor for name, tensor in self._inputs.items() if name != _NOISE}
+        actions, log_probs, values, memory = self._policy.decide(states, self._inputs[_NOISE])
         if values is None:
             values = log_probs  # only fills the column, which clients then ignore
         columns = [log_probs, values, memory, actions.float()]

@@ -17,7 +17,8 @@ class CudaGraph:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
-        self._stream = torch.cuda.Stream()
+        # A captured kernel may keep the priority of the stream that it was captured on.
+        self._stream = torch.cuda.Stream(priority=torch.cuda.current_stream().priority)
         self._graph = torch.cuda.CUDAGraph()
         self._calls = 0
 
