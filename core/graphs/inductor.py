@@ -3,7 +3,9 @@
 import os
 import pickle
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch._inductor.compile_fx
@@ -32,7 +34,13 @@ def _product_with_bias(bias: Tensor, left: Tensor, right: Tensor) -> Tensor:
     return product + bias
 
 
-_DECOMPOSITIONS = {
+def _norms(tensors: list[Tensor], order: float = 2, dtype: torch.dtype | None = None) -> list[Tensor]:
+    """The compiled code would otherwise call back into PyTorch to clip its gradients."""
+    return [torch.linalg.vector_norm(tensor, order, dtype=dtype) for tensor in tensors]
+
+
+_DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
+    aten._foreach_norm.Scalar: _norms,
     aten.mm.default: _product,
     aten.bmm.default: _product,
     aten.addmm.default: _product_with_bias,
@@ -44,21 +52,22 @@ def main(folder: Path, library: Path) -> None:
     graph, layouts, threads = pickle.loads((folder / "job").read_bytes())
     inputs = tuple(torch.empty_strided(shape, strides, dtype=dtype).zero_() for shape, strides, dtype in layouts)
     options = {
-        "aot_inductor.output_path": str(folder / "graph.so"),
         "aot_inductor.precompile_headers": False,  # they would be used only once
         "pattern_matcher": False,  # it would put the biases back into the products
         "compile_threads": 1,
         "cpp.threads": threads,
         "cpp.dynamic_threads": threads > 1,  # the learner gives up threads when the machine is busy
     }
+    built = folder / "graph.pt2"
     with torch.no_grad():
-        graph = make_fx(graph, _DECOMPOSITIONS)(*inputs)
-        module = torch.export.export(graph, inputs).module(check_guards=False)
-        built = torch._inductor.aot_compile(module, inputs, options=options)
-    # Were a power cut to leave half a library in the cache, loading it would crash every later run.
-    with Path(str(built)).open("rb") as file:
+        exported = torch.export.export(make_fx(graph, _DECOMPOSITIONS)(*inputs), inputs)
+        torch._inductor.aoti_compile_and_package(exported, package_path=str(built), inductor_configs=options)
+        # Code that fails should do so here, and not in the middle of an update.
+        torch._inductor.aoti_load_package(str(built))(*map(torch.zeros_like, inputs))
+    # Were a power cut to leave half a library in the cache, every later run would fail to load it.
+    with built.open("rb") as file:
         os.fsync(file.fileno())
-    Path(str(built)).replace(library)
+    built.replace(library)
 
 
 if __name__ == "__main__":

@@ -34,7 +34,7 @@ class Library:
     def __init__(self, trace: Trace, threads: int) -> None:
         # A home folder may be shared by machines whose CPUs differ.
         facts = trace.graph.code, trace.inputs, threads, torch.__version__, torch.cpu.get_capabilities()
-        self._path = _cache() / f"{hashlib.sha256(repr(facts).encode() + _PROGRAM.read_bytes()).hexdigest()}.so"
+        self._path = _cache() / f"{hashlib.sha256(repr(facts).encode() + _PROGRAM.read_bytes()).hexdigest()}.pt2"
         self._compiler: subprocess.Popen[bytes] | None = None
         if self._path.exists():
             self._path.touch()
@@ -61,9 +61,12 @@ class Library:
             self._clean_up()
             if failed:
                 raise RuntimeError(f"the compiler failed: {log[-500:]}")
-            for old in sorted(_cache().glob("*.so"), key=os.path.getmtime)[:-_LIBRARIES_KEPT]:
+            for old in sorted(_cache().glob("*.pt2"), key=os.path.getmtime)[:-_LIBRARIES_KEPT]:
                 old.unlink(missing_ok=True)
-        return torch._C._aoti.AOTIModelContainerRunnerCpu(str(self._path), 1).run
+        from torch._inductor import aoti_load_package
+
+        # The package's own call would flatten and check its arguments, which takes as long as a small update.
+        return aoti_load_package(str(self._path)).loader.run
 
 
 def _cache() -> Path:

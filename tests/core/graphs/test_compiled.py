@@ -118,7 +118,7 @@ def test_a_broken_compiler_leaves_it_eager(monkeypatch, cache, caplog):
     monkeypatch.setenv("CXX", "false")
     assert call(accumulator(Timing())[0], 3) == [2, 6, 12]
     assert "the compiler failed" in caplog.text
-    assert not list(cache.glob("*.so"))
+    assert not list(cache.glob("*.pt2"))
 
 
 def check_trace(variant, task, traced_calls, caplog):
@@ -144,7 +144,7 @@ def test_the_trace_of_every_update_agrees(variant, task, traced_calls, caplog):
 def test_compiled_updates_agree(variant, task, cache, caplog):
     assert 0 < disagreement(variant, task, settings="learner.compile=true") <= TOLERANCES["float32"]
     assert "not compiled" not in caplog.text
-    assert list(cache.glob("*.so"))
+    assert list(cache.glob("*.pt2"))
 
 
 @pytest.mark.slow
@@ -154,9 +154,9 @@ def test_a_seed_gives_the_same_weights_whether_or_not_the_code_was_cached(cache)
         return np.concatenate([state[name].ravel() for name in sorted(state) if name.startswith("policy.")])
 
     first = weights("first", "learner.compile=true")
-    (library,) = cache.glob("*.so")
+    (library,) = cache.glob("*.pt2")
     inode = library.stat().st_ino
     assert np.array_equal(weights("second", "learner.compile=true"), first)
-    assert [path.stat().st_ino for path in cache.glob("*.so")] == [inode]
+    assert [path.stat().st_ino for path in cache.glob("*.pt2")] == [inode]
     np.testing.assert_allclose(weights("eager"), first, atol=1e-3)
     assert cache.stat().st_mode & 0o077 == 0
