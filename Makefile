@@ -1,6 +1,6 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 # Installed first, so that pip does not choose a build for you. For a small one without CUDA, see pytorch.org.
-TORCH ?= torch==2.13.0
+TORCH ?= torch==2.16.0
 # For `make run`, as in SETTINGS="algo.name=ppo seed=1".
 SETTINGS ?=
 RUN := runs/my-way-home-$(shell date +%Y%m%d-%H%M%S)

@@ -24,9 +24,13 @@ MEMORY = "memory"
 
 Arrays = dict[str, np.ndarray]
 """NumPy arrays by name, such as encoded observations or a network's weights."""
-Kind = Literal["discrete", "continuous", "pixels"]
-"""A kind of environment that can have its own defaults: discrete actions, continuous actions, or image observations."""
+Kind = Literal["discrete", "continuous", "small", "pixels"]
+"""A kind of environment that can have its own defaults.
 
+It has discrete or continuous actions. It may also have images, or be small: continuous, with up to 8 observed numbers.
+"""
+
+_SMALL_WIDTH = 8
 _CHANNELS_PER_RESIZE = 4  # the most that OpenCV takes
 _PIXEL_TOLERANCE = 0.25  # the share by which float pixels may leave their range, as noise and interpolation make them
 
@@ -221,7 +225,10 @@ class Spaces(Section):
     def kinds(self) -> list[Kind]:
         """The kinds of environment whose default settings apply here. Later ones override earlier ones."""
         action_kind: Kind = "discrete" if self.discrete else "continuous"
-        return [action_kind, "pixels"] if self.images else [action_kind]
+        if self.images:
+            return [action_kind, "pixels"]
+        is_small = not self.discrete and self.stack * self.vector_width <= _SMALL_WIDTH
+        return [action_kind, "small"] if is_small else [action_kind]
 
     @property
     def fixed_width(self) -> int | None:

@@ -125,7 +125,7 @@ class Algorithm(nn.Module, Generic[SettingsT]):
     Settings: ClassVar[type[AlgorithmSettings]] = AlgorithmSettings
     """The class that declares this algorithm's settings."""
     defaults: ClassVar[Defaults] = {}
-    """Default values by dotted name: for all spaces under `None`, and under "discrete", "continuous" and "pixels"."""
+    """Default values by dotted name: for all spaces under `None`, and for each `Kind` of them under its name."""
     with_demos: ClassVar[Defaults] = {}
     """Defaults that override `defaults` in a run with demonstrations and `expert.release`, in the same form."""
     if_sparse: ClassVar[dict[str, Any]] = {}

@@ -83,6 +83,7 @@ class SAC(OffPolicy[SACSettings]):
             "algo.warm_up": 500,
             "algo.target_rate": 0.01,
         },
+        "small": {"network.hidden": [64, 64], "algo.rate": 3e-3, "algo.target_rate": 0.02},
         "discrete": {
             "algo.steps": 16,
             "algo.rate": 2e-3,
