@@ -1,5 +1,7 @@
 """Times the whole `mentee train my-way-home` command, and evaluates the agent: `python -m benchmarks.main_job`."""
 
+import argparse
+
 from benchmarks.rates import timed_run
 
 SEEDS = range(3)
@@ -7,8 +9,11 @@ EPISODES = 100
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--algorithms", nargs="+", default=["acktr", "ppo"])
+    algorithms = parser.parse_args().algorithms
     print("| Algorithm | Seed | Whole command, s | Frames | Reached the goal, of 100 |\n|---|---|---|---|---|")
-    for name in ("acktr", "ppo"):
+    for name in algorithms:
         for seed in SEEDS:
             run = timed_run(f"my-way-home algo.name={name} seed={seed}", EPISODES)
             successes = sum(score > 0 for score in run.scores)

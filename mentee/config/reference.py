@@ -30,10 +30,17 @@ A run's `config.yaml` lists every value that it used.
 
 Each algorithm's table, further down, has its own settings and the general defaults that it replaces. A default may
 depend on the environment: "discrete" and "continuous" refer to its actions, and "pixels" to observations with an image.
+"Small" means continuous actions and up to 8 observed numbers.
 A default of `null` means none, or what the description says. The defaults "with demonstrations" hold unless
 `expert.release` is false."""
 
-_ENVIRONMENTS: list[list[Kind]] = [["discrete"], ["continuous"], ["discrete", "pixels"], ["continuous", "pixels"]]
+_ENVIRONMENTS: list[list[Kind]] = [
+    ["discrete"],
+    ["continuous"],
+    ["continuous", "small"],
+    ["discrete", "pixels"],
+    ["continuous", "pixels"],
+]
 
 
 def settings_page() -> str:
@@ -91,12 +98,17 @@ def _table(rows: Iterable[tuple[str, str, str]]) -> str:
 def _default(key: str, field: FieldInfo, algorithm: type[Algorithm[Any]], with_demos: bool = False) -> str:
     if field.is_required():
         return _shown(DEFAULT_ALGORITHM) if key == "algo.name" else "required"
-    discrete, continuous, discrete_pixels, continuous_pixels = (
+    discrete, continuous, small, discrete_pixels, continuous_pixels = (
         _shown(defaults_for(algorithm, kinds, with_demos).get(key, field.default)) for kinds in _ENVIRONMENTS
     )
     vectors = _by_actions(discrete, continuous)
     pixels = _by_actions(discrete_pixels, continuous_pixels)
-    return vectors if pixels == vectors else f"{vectors}; pixels {pixels}"
+    parts = [vectors]
+    if small != continuous:
+        parts.append(f"small {small}")
+    if pixels != vectors:
+        parts.append(f"pixels {pixels}")
+    return "; ".join(parts)
 
 
 def _by_actions(discrete: str, continuous: str) -> str:
