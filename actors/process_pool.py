@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection, wait
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import psutil
 import torch
@@ -20,7 +20,6 @@ from mentee.actors.envs.screens import engine_of
 from mentee.core.errors import MenteeError
 from mentee.core.system.devices import usable_cores
 
-Outcome = TypeVar("Outcome")
 _FROZEN_SECONDS = 60
 
 
@@ -29,7 +28,7 @@ class Pool(Protocol):
 
     width: int  # how many jobs run at once
 
-    def run(self, jobs: Sequence[Callable[[], Outcome]]) -> Iterator[Outcome]:
+    def run[Outcome](self, jobs: Sequence[Callable[[], Outcome]]) -> Iterator[Outcome]:
         """Run the jobs, and yield their outcomes in the jobs' order."""
 
 
@@ -44,7 +43,7 @@ class ProcessPool:
         self.width = width
         self._pinned = pinned
 
-    def run(self, jobs: Sequence[Callable[[], Outcome]]) -> Iterator[Outcome]:
+    def run[Outcome](self, jobs: Sequence[Callable[[], Outcome]]) -> Iterator[Outcome]:
         if min(self.width, len(jobs)) == 1:
             yield from (job() for job in jobs)
             return

@@ -23,7 +23,7 @@ from mentee.replay.store.spool import ChunkFile
 
 
 @contextmanager
-def local_backend(spec: RunSpec, private_redis: bool = True) -> Iterator["LocalBackend"]:
+def local_backend(spec: RunSpec, private_redis: bool = True) -> Iterator[LocalBackend]:
     """Open a backend in this process, and restore PyTorch's global settings when it closes."""
     with ExitStack() as stack:
         # The learner changes these, and the process may be the user's own program.

@@ -1,7 +1,7 @@
 """The batches of tensors that losses read, and the interface for sampling them from a replay buffer."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -9,7 +9,6 @@ from torch import Tensor
 
 Inputs = dict[str, Tensor]
 """A batch of observations as tensors, by the names that `Spaces` gives them. Each is `[..., stack, *frame shape]`."""
-Nested = TypeVar("Nested")
 
 FOLLOWS = "follows"
 """The key of an extra input that tells a recurrent policy that its batch is B sequences of T steps, time-major.
@@ -131,7 +130,7 @@ class Replay(Protocol):
         """Return the returns and the lengths of up to `count` of the newest finished episodes."""
 
 
-def map_tensors(function: Callable[..., Any], tree: Nested, *others: Any) -> Nested:
+def map_tensors[Nested](function: Callable[..., Any], tree: Nested, *others: Any) -> Nested:
     """Apply `function` to each tensor in nested tuples and dictionaries, with its counterparts in `others`."""
     result: Any = tree
     if isinstance(tree, Tensor):

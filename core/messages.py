@@ -58,7 +58,7 @@ class SampleResult:
     def scores(self) -> list[float]:
         return [episode.score for episode in self.episodes]
 
-    def merge(self, other: "SampleResult") -> None:
+    def merge(self, other: SampleResult) -> None:
         self.rollouts += other.rollouts
         self.steps += other.steps
         self.frames += other.frames

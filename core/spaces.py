@@ -280,7 +280,7 @@ class Spaces(Section):
         for part in (*self.vector_parts, *self.images):
             try:
                 value = np.asarray(pick(observation, part.path))
-            except (LookupError, TypeError):
+            except LookupError, TypeError:
                 return f"has no part {label(part)}"
             except ValueError:  # rows of different lengths
                 value = np.array(None)
@@ -290,7 +290,7 @@ class Spaces(Section):
                 return f"has a part {label(part)} which {problem}" if part.path else problem
         return None
 
-    def difference(self, trained: "Spaces") -> str | None:
+    def difference(self, trained: Spaces) -> str | None:
         """Describe how these spaces differ from those that some weights were `trained` on, or return None."""
         for what, now, then in zip(("actions", "observations"), self._describe(), trained._describe(), strict=True):
             if now != then:

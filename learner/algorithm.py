@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from functools import cached_property, partial
-from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from mentee.core.batches import ExpertBatch, Inputs, Replay, gather_frames
 from mentee.core.exploration import Exploration
 from mentee.core.graphs.compiled import CompiledGraph, Timing
 from mentee.core.graphs.cuda import CudaGraph
-from mentee.core.graphs.graphed import Output, graphed
+from mentee.core.graphs.graphed import graphed
 from mentee.core.nn.distributions import Gaussian, Squashed
 from mentee.core.nn.encoders import ValueNetwork, hidden_dtype, is_large
 from mentee.core.nn.features import features_objection
@@ -43,7 +43,6 @@ Stats = dict[str, Tensor]
 """An update's metrics by name, each a detached scalar tensor."""
 Defaults = dict[Kind | None, dict[str, Any]]
 """Default settings by dotted name, for each kind of space. Those under `None` hold for all spaces."""
-SettingsT = TypeVar("SettingsT", bound=AlgorithmSettings)
 
 
 class Context(NamedTuple):
@@ -94,7 +93,7 @@ class Context(NamedTuple):
         return cls(*settings, device, rng, expert, replay, teacher, config.learner.compile, config.stop.steps)
 
 
-class Algorithm(nn.Module, Generic[SettingsT]):
+class Algorithm[SettingsT: AlgorithmSettings](nn.Module):
     """The base class of every algorithm. It builds the policy and any critic, and provides the expert term.
 
     An on-policy subclass writes `learn`. An off-policy one derives from `OffPolicy` instead. Checkpoints hold whatever
@@ -223,7 +222,7 @@ class Algorithm(nn.Module, Generic[SettingsT]):
         """The factor on the expert term. Under `expert.release` it falls from 1 to 0 as the agent catches up."""
         return self.release.left if self.release else 1
 
-    def graphed(self, update: Callable[..., Output]) -> Callable[..., Output]:
+    def graphed[Output](self, update: Callable[..., Output]) -> Callable[..., Output]:
         """Wrap an update function so that it runs as one graph, which saves PyTorch's overhead on each operator.
 
         On a GPU that is a CUDA graph. On a CPU the function is compiled, as `learner.compile` describes. It is returned

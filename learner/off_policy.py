@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from typing import TypeVar
 
 from torch import Tensor
 
@@ -27,15 +26,12 @@ class OffPolicySettings(AlgorithmSettings):
     """Environment steps before learning starts, which the untrained policy takes."""
 
 
-SettingsT = TypeVar("SettingsT", bound=OffPolicySettings)
-
-
 def are_off_policy(settings: AlgorithmSettings) -> bool:
     """Whether these are an off-policy algorithm's settings. This needs no class, which a stored run may lack."""
     return OffPolicySettings.model_fields.keys() <= settings.model_dump().keys()
 
 
-class OffPolicy(Algorithm[SettingsT]):
+class OffPolicy[SettingsT: OffPolicySettings](Algorithm[SettingsT]):
     """The base class of off-policy algorithms. A subclass writes `update`, and `learn` calls it as often as is due.
 
     Actors write to the replay buffer, which is `replay` here. The subclass's `Settings` must derive from
@@ -140,4 +136,4 @@ def _deal(sequences: SequenceBatch, count: int) -> list[SequenceBatch]:
     states = [
         dict(zip(names, stacks, strict=True)) for stacks in zip(*map(split, sequences.states.values()), strict=True)
     ]
-    return list(map(SequenceBatch, states, *map(split, sequences[1:])))
+    return [SequenceBatch(*fields) for fields in zip(states, *map(split, sequences[1:]), strict=True)]

@@ -61,7 +61,7 @@ class Curriculum:
         self._results: list[bool] = []
         self._replayed_steps = 0
 
-    def begin(self, emulator: Emulator, slot: int, seed: int) -> tuple[Arrays, "CurriculumEpisode"]:
+    def begin(self, emulator: Emulator, slot: int, seed: int) -> tuple[Arrays, CurriculumEpisode]:
         """Reset the emulator or restore a start state, and return the first observation and the new episode."""
         rng = np.random.default_rng(seed)
         # A share of the slots use start states, spread evenly over the slots and so over the actors. Slot 0 always

@@ -28,7 +28,7 @@ class BatchEncoder:
             self._unchecked.discard(occasion)
             try:
                 observations = [row_of(batch, row) for row in range(self._count)]
-            except (LookupError, TypeError):
+            except LookupError, TypeError:
                 raise BrokenContract(
                     f"{self._name}'s {occasion} returned observations without a row for each environment."
                 ) from None
@@ -59,7 +59,7 @@ class BatchEncoder:
                 for image in self._spaces.images
             }
             parts = [self._columns(part, pick(batch, part.path)[:count]) for part in self._spaces.vector_parts]
-        except (LookupError, TypeError, ValueError):
+        except LookupError, TypeError, ValueError:
             return None
         if parts:
             vectors = arrays[VECTOR] = parts[0] if len(parts) == 1 else np.hstack(parts)

@@ -49,7 +49,7 @@ def create_env(job: jobs.Job, score_log: Path) -> gym.Env | gym.vector.VectorEnv
     return env
 
 
-def sac_config(job: jobs.Job) -> "AlgorithmConfig":
+def sac_config(job: jobs.Job) -> AlgorithmConfig:
     from ray.rllib.algorithms.sac import SACConfig
 
     width, batch = (job.width, job.batch) if isinstance(job, jobs.SacJob) else (256, 256)
@@ -72,7 +72,7 @@ def sac_config(job: jobs.Job) -> "AlgorithmConfig":
     return config.rl_module(model_config={"fcnet_hiddens": [width, width], "fcnet_activation": "relu"})
 
 
-def ppo_config(job: jobs.Job) -> "AlgorithmConfig":
+def ppo_config(job: jobs.Job) -> AlgorithmConfig:
     from ray.rllib.algorithms.ppo import PPOConfig
 
     config = PPOConfig().env_runners(num_env_runners=RUNNERS, num_envs_per_env_runner=10)

@@ -1,16 +1,15 @@
 """`graphed`: gives a function one graph for each set of argument shapes."""
 
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import Tensor
 
-Output = TypeVar("Output")
 Graph = Callable[[tuple[Any, ...], list[Tensor]], Any]
 """A function for one set of shapes. It takes the arguments, and a list of the tensors within them."""
 
 
-def graphed(
+def graphed[Output](
     function: Callable[..., Output], make_graph: Callable[[Callable[..., Output]], Graph]
 ) -> Callable[..., Output]:
     """Wrap `function` so that each call goes to the graph for its arguments' shapes, which `make_graph` makes.

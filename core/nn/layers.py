@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +12,6 @@ from mentee.core.errors import MenteeError
 from mentee.core.settings import NetworkSettings
 from mentee.core.spaces import Image
 
-Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
 _weights_will_be_loaded = ContextVar("weights_will_be_loaded", default=False)
 
 
@@ -27,7 +25,7 @@ def to_be_loaded() -> Iterator[None]:
         _weights_will_be_loaded.reset(token)
 
 
-def orthogonal(layer: Layer, gain: float = math.sqrt(2)) -> Layer:
+def orthogonal[Layer: (nn.Linear, nn.Conv2d)](layer: Layer, gain: float = math.sqrt(2)) -> Layer:
     """Give a layer orthogonal weights and zero biases, and return it."""
     if not _weights_will_be_loaded.get():
         nn.init.orthogonal_(layer.weight, gain)

@@ -1,6 +1,6 @@
 """Advantage actor-critic (Mnih et al.): one gradient step on each batch, with V-trace for rollouts that lag."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -35,10 +35,7 @@ class A2CSettings(ActorCriticSettings):
     """Gradient clipping: the limit on the gradient's norm."""
 
 
-SettingsT = TypeVar("SettingsT", bound=ActorCriticSettings)
-
-
-class ActorCritic(Algorithm[SettingsT]):
+class ActorCritic[SettingsT: ActorCriticSettings](Algorithm[SettingsT]):
     """The base class of A2C, IMPALA and ACKTR, which share a loss and differ in their optimisers."""
 
     remembers = True

@@ -1,6 +1,6 @@
 """Path consistency learning and its unified form (Nachum et al.)."""
 
-from typing import Literal, TypeVar
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -48,10 +48,7 @@ class PCLSettings(PathSettings):
     """How much replay favours good episodes: each is sampled with weight exp(greed × its return)."""
 
 
-SettingsT = TypeVar("SettingsT", bound=PathSettings)
-
-
-class PathConsistency(OffPolicy[SettingsT]):
+class PathConsistency[SettingsT: PathSettings](OffPolicy[SettingsT]):
     """The base class of PCL and Trust-PCL, which share an update and differ in `draw` and `soft_terms`."""
 
     with_demos = {None: {"expert.weight": 0.1}}

@@ -172,7 +172,7 @@ def recipes() -> None:
         print(f"{name:<24} {text.splitlines()[0].removeprefix('# ')}")
 
 
-def _exit_with(result: "Result") -> None:
+def _exit_with(result: Result) -> None:
     raise typer.Exit(_SIGNAL_STATUSES.get(result.summary["reason"], 0))
 
 

@@ -1,7 +1,7 @@
 """Checks a tree of settings against their declarations, and says what is wrong in the user's terms."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
@@ -10,8 +10,6 @@ from mentee.config.recipes import Tree
 from mentee.core.errors import MenteeError, nearest
 from mentee.core.settings import ADJUSTABLE, AlgorithmSettings, Config, StartPosition
 from mentee.learner.algorithms import ALGORITHMS, find_algorithm
-
-Model = TypeVar("Model", bound=BaseModel)
 
 
 class _Algorithm(NamedTuple):
@@ -115,7 +113,7 @@ def _names(settings: type[AlgorithmSettings]) -> list[str]:
     return list(dict(declarations(Config)) | dict(declarations(settings, "algo.")))
 
 
-def _checked(model: type[Model], tree: Tree, algorithm: _Algorithm, prefix: str) -> Model:
+def _checked[Model: BaseModel](model: type[Model], tree: Tree, algorithm: _Algorithm, prefix: str) -> Model:
     try:
         return model.model_validate(tree)
     except ValidationError as error:

@@ -77,7 +77,7 @@ class DemoDataset:
         score = total_reward / self.episodes if is_known else None
         return TeacherScore(score, mean_of_known(stats.success for stats in self._stats))
 
-    def for_additions(self) -> "DemoDataset":
+    def for_additions(self) -> DemoDataset:
         """Return an empty dataset, for what is added to a run that began with this one."""
         unrewarded = self.teacher.score is None
         return DemoDataset(self.config, self.spaces, imitates_unrewarded=unrewarded, set_sizes=self.set_sizes)

@@ -52,7 +52,7 @@ def _read_scores(recording: Recording, spaces: Spaces | None) -> Iterator[tuple[
         yield from zip(lengths.tolist(), known_scores, strict=True)
 
 
-def _misfit(file: Path, content: ActionLog | Recording, wanted: "Resolved") -> str | None:
+def _misfit(file: Path, content: ActionLog | Recording, wanted: Resolved) -> str | None:
     """Return why a run with these settings could not use the file, or None if it could."""
     from mentee.demos.dataset import DemoDataset
 
@@ -68,7 +68,7 @@ def _misfit(file: Path, content: ActionLog | Recording, wanted: "Resolved") -> s
     return None
 
 
-def resolve_recipe(recipe: str) -> "Resolved":
+def resolve_recipe(recipe: str) -> Resolved:
     # The algorithms' settings come with PyTorch, which the rest of `demos info` does without.
     from mentee.config.resolve import resolve
 

@@ -68,7 +68,7 @@ def group_runs(runs: list[RunMetrics]) -> list[Group]:
     if not label_keys:
         label_keys = ["algo.name"]
     labels = [", ".join(f"{key}={settings[key]}" for key in label_keys if key in settings) for settings in all_settings]
-    return list(map(Group, labels, alike.values()))
+    return [Group(label, runs) for label, runs in zip(labels, alike.values(), strict=True)]
 
 
 def _read_columns(folder: RunFolder) -> dict[str, np.ndarray]:

@@ -248,7 +248,7 @@ def _read(path: Path, prefix: str | None = "") -> tuple[Arrays, str]:
         whole = all(metadata[f"crc32:{name}"] == _array_checksum(name, array) for name, array in arrays.items())
         if not whole or metadata["crc32"] != str(zlib.crc32(manifest.encode())):
             raise damaged
-    except (safetensors.SafetensorError, OSError, KeyError):
+    except safetensors.SafetensorError, OSError, KeyError:
         raise damaged from None
     if version == "1":
         arrays, manifest = _upgraded(arrays, manifest)

@@ -71,7 +71,7 @@ class Worker:
         try:
             pipe.send(argument)
             return self._receive(pipe)
-        except (EOFError, OSError):
+        except EOFError, OSError:
             raise MenteeError("its process crashed.") from None
 
     def _connect(self) -> Connection:
@@ -90,7 +90,7 @@ class Worker:
         try:
             pipe.send_bytes(self._function)
             obstacle = self._receive(pipe)
-        except (EOFError, OSError):
+        except EOFError, OSError:
             obstacle = "its process did not start"
         if obstacle:
             self._obstacle = obstacle
@@ -116,7 +116,7 @@ class Worker:
     def _receive(self, pipe: Connection) -> Any:
         try:
             return next_ready([pipe], [self._process.pid]).recv()
-        except (EOFError, OSError, MenteeError):
+        except EOFError, OSError, MenteeError:
             self._kill()
             raise
 

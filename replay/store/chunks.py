@@ -36,7 +36,7 @@ def unpack(chunk: Chunk) -> Rollout:
     try:
         arrays = safetensors.numpy.load(zstandard.decompress(chunk.data))
         version = arrays.pop("format_version")[0]
-    except (zstandard.ZstdError, safetensors.SafetensorError, KeyError):
+    except zstandard.ZstdError, safetensors.SafetensorError, KeyError:
         raise MenteeError("A chunk in the replay store is damaged. Resume the run, which fills it anew.") from None
     if version != FORMAT_VERSION:
         raise MenteeError(f"A replay chunk has format {version}, from a newer Mentee. Upgrade to read it.")

@@ -114,7 +114,7 @@ class RedisStore:
             client = redis.Redis.from_url(self._url, retry=retry, socket_connect_timeout=2, socket_timeout=5)
             # Unknown options come to light only when a connection is built, which does not yet open it.
             client.connection_pool.connection_class(**client.connection_pool.connection_kwargs)
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             raise MenteeError(_MALFORMED) from None
         # After an unescaped / ? or #, the start of a password would be taken for the server's address, and shown.
         parts = urlsplit(self._url)

@@ -101,7 +101,8 @@ class Dials(gymnasium.Env):
     def __init__(self, binary=False):
         self.action_space = MultiBinary((2, 2)) if binary else MultiDiscrete([2, 5, 3], start=[1, -2, 0])
         self._counts, self._starts = ([2] * 4, [0] * 4) if binary else ([2, 5, 3], [1, -2, 0])
-        self.observation_space = Tuple(map(lambda n, start: Discrete(n, start=start), self._counts, self._starts))
+        parts = zip(self._counts, self._starts, strict=True)
+        self.observation_space = Tuple([Discrete(n, start=start) for n, start in parts])
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)

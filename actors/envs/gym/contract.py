@@ -93,7 +93,7 @@ class CheckedEnv:
                 arrays = self._spaces.encode(observation)
                 if VECTOR not in arrays or math.isfinite(np.vdot(arrays[VECTOR], arrays[VECTOR])):
                     return arrays
-            except (LookupError, TypeError, ValueError):
+            except LookupError, TypeError, ValueError:
                 pass
         check_observation(observation, self._spaces, self._name, occasion)
         self._unchecked.discard(occasion)
@@ -102,7 +102,7 @@ class CheckedEnv:
     def _as_number(self, reward: Any) -> float:
         try:
             return float(reward if isinstance(reward, int) else _only_item(reward))
-        except (TypeError, ValueError, RuntimeError):
+        except TypeError, ValueError, RuntimeError:
             raise BrokenContract(f"{self._name} returned {_describe(reward)} as a reward, not one number.") from None
 
 
@@ -125,7 +125,7 @@ def checked_batch_step(returned: Any, width: int, name: str) -> tuple[Any, np.nd
     try:
         rewards = np.array(rewards, np.float64).reshape(width)
         terminated, truncated = np.array(terminated, bool).reshape(width), np.array(truncated, bool).reshape(width)
-    except (TypeError, ValueError, RuntimeError):
+    except TypeError, ValueError, RuntimeError:
         found = ", ".join(map(_describe, returned[1:4]))
         raise BrokenContract(
             f"{name}'s step should return a reward and two flags for each of {width} rows, and returned {found}."

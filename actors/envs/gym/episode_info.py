@@ -18,7 +18,7 @@ def record_metrics(metrics: dict[str, float], keys: Sequence[str], info: Info) -
         if info.get(key) is not None:
             try:
                 value = float(np.asarray(info[key]).item())
-            except (TypeError, ValueError):
+            except TypeError, ValueError:
                 raise MenteeError(f"env.metrics: info[{key!r}] is not one number, but {info[key]!r}.") from None
             if math.isfinite(value):
                 metrics[key] = value

@@ -60,7 +60,7 @@ class Column:
         whole = self._read(0, math.prod(self.shape)).reshape(self._stored_shape, order=order)  # type: ignore[call-overload]
         return whole.reshape(self.shape)
 
-    def reshape(self, shape: tuple[int, ...]) -> "Column":
+    def reshape(self, shape: tuple[int, ...]) -> Column:
         """Change the shape in place, without reading anything."""
         self.shape = shape
         self._window = np.empty(0)

@@ -88,7 +88,7 @@ def _read_presses(path: Path) -> _Presses:
         rewards = list(map(float, content["rewards"]))
         if not actions or len(actions) != len(rewards) or not all(isinstance(action, int) for action in actions):
             raise ValueError("it should have one whole number and one reward for each frame")
-    except (MenteeError, OSError):
+    except MenteeError, OSError:
         raise
     except Exception as error:  # A damaged pickle can raise nearly anything.
         raise MenteeError(f"it is damaged, or not a recording of openai/atari-reset ({error!r:.200})") from None

@@ -35,6 +35,6 @@ def test_masked_parts_are_independent_choices_among_what_is_allowed(counts, seed
     assert mask.gather(1, torch.tensor(actions.columns(drawn.numpy()))).all()
     assert_close(log_probs, sum(part.log_prob(column) for part, column in zip(expected[0], drawn.T, strict=True)))
     assert_close(found[0].entropy(), sum(part.entropy() for part in expected[0]))
-    assert_close(found[0].kl(found[1]), sum(map(kl_divergence, *expected)))
+    assert_close(found[0].kl(found[1]), sum(map(kl_divergence, *expected, strict=True)))
     means = [part.logits.where(part.logits.isfinite(), torch.nan).nanmean(1) for part in expected[0]]
     assert_close(found[0].mean_log_prob(), sum(means))
