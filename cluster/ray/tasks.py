@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from mentee.actors.process_pool import Outcome, Pool, process_pool_for
+from mentee.actors.process_pool import Pool, process_pool_for
 from mentee.cluster.ray.session import join_cluster
 from mentee.core.errors import MenteeError
 from mentee.core.settings import Config
@@ -22,7 +22,7 @@ class _RayTasks:
         if not ray.cluster_resources().get("CPU") and not autoscales():
             raise MenteeError("The search needs a CPU, and the cluster has none. Add a node.")
 
-    def run(self, jobs: Sequence[Callable[[], Outcome]]) -> Iterator[Outcome]:
+    def run[Outcome](self, jobs: Sequence[Callable[[], Outcome]]) -> Iterator[Outcome]:
         import ray
 
         from mentee.cluster.ray.remote import fetch
