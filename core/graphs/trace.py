@@ -38,7 +38,10 @@ def trace(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Trace:
 
     # Clones, since one tensor that is given twice would be traced as one input.
     inputs = [tensor.clone(memory_format=torch.contiguous_format) for tensor in list_tensors(arguments)]
-    decompositions = {torch.ops.aten._fused_adam_.tensor_lr: _adam, torch.ops.aten._local_scalar_dense.default: _refuse}
+    decompositions: dict[Any, Callable[..., None]] = {
+        torch.ops.aten._fused_adam_.tensor_lr: _adam,
+        torch.ops.aten._local_scalar_dense.default: _refuse,
+    }
     graph = make_fx(flat, decompositions, tracing_mode="fake", _allow_non_fake_inputs=True)(*inputs)
     graph.graph.eliminate_dead_code()
     state = _turn_constants_into_inputs(graph.graph, graph)

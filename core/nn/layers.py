@@ -61,7 +61,7 @@ class ImageEncoder(nn.Module):
                 height = (height - kernel) // stride + 1
                 width = (width - kernel) // stride + 1
                 channels = filters
-        self.layers.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.layers.to(memory_format=torch.channels_last)
         self.width = height * width * channels
 
     def forward(self, frames: Tensor) -> Tensor:
