@@ -132,7 +132,7 @@ def test_an_interrupted_start_leaves_what_keeps_ray_from_asking_the_clouds(monke
 
     monkeypatch.setattr("ray.init", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        mentee.train("CartPole-v1", run_dir="run")
+        mentee.train("CartPole-v1", "actors.count=1", run_dir="run")
     (home,) = homes
     assert home != Path.home()
     assert (home / "ray_bootstrap_config.yaml").read_text() == "{}"

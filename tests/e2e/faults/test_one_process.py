@@ -62,7 +62,8 @@ def test_a_killed_doom_engine_is_rebuilt_and_its_episode_is_not_scored():
     files = [area.path for area in engine.memory_maps() if area.path.startswith("/dev/shm/")]
     engine.kill()
     cut = slot.step(0, account)
-    assert (cut.truncated, cut.terminated, cut.reward, account.scores, len(slot.faults)) == (True, False, 0, [], 1)
+    assert (cut.truncated, cut.terminated, cut.reward, account.scores) == (True, False, 0, [])
+    assert len(slot.failures.take_faults()) == 1
     while not account.scores:
         slot.step(0, account)
     slot.close()
