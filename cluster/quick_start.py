@@ -1,18 +1,18 @@
 """The default backend on one machine: it trains in this process at first, and moves to Ray if the run lasts.
 
-Ray takes longer to start than many runs take in all. The move comes at a fixed step, so that a seed fixes the run.
+Ray takes longer to start than many runs take in all. The move comes at one of two fixed steps, and not
+when a clock says so, so that a seed fixes the run.
 """
 
-import signal
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
-from time import monotonic
 
+from mentee.actors.envs.gym.registry import find_spec
+from mentee.actors.envs.screens import engine_of
 from mentee.cluster.backend import Backend
 from mentee.cluster.learner_worker import Snapshot
-from mentee.cluster.local import local_backend
+from mentee.cluster.local import LocalBackend, local_backend
 from mentee.cluster.progress import Report
 from mentee.cluster.resources import allocate_here
 from mentee.cluster.spec import RunSpec
@@ -46,7 +46,8 @@ def _steps_without_ray(spec: RunSpec) -> int:
     has_only_a_step_limit = stop.score is None and stop.success is None and stop.seconds is None
     cannot_end_sooner = has_only_a_step_limit and (stop.steps or 0) > steps
     has_gpu = allocate_here(config, spec.policy_spec).device == "cuda"
-    return 0 if cannot_end_sooner or has_gpu or (images and config.expert.demos) else steps
+    is_atari = engine_of(find_spec(config.env.id).entry_point) == "ale_py"
+    return 0 if cannot_end_sooner or has_gpu or is_atari or (images and config.expert.demos) else steps
 
 
 class QuickStart:
@@ -62,17 +63,15 @@ class QuickStart:
         self._open_ray = open_ray
         self._write_checkpoint = write_checkpoint
         self._stack = ExitStack()
-        # In one process, Redis would only add its start and its round trips.
-        self._local = self._stack.enter_context(local_backend(spec, private_redis=False))
-        self._backend: Backend = self._local
-        self.resources = self._local.resources
+        self._backend: Backend
+        self._open_local().pause_at = 0  # the first batch is timed on its own
+        self.resources = self._backend.resources
         self._move_at = _steps_without_ray(spec)
         self._may_move = True
         self._has_timed_steps = False
         self._is_due = False
-        self._local.pause_at = 0  # the first batch is timed on its own
+        self._is_between_backends = False
         self._request.touch()
-        self._stack.callback(lambda: self._request.unlink(missing_ok=True))
 
     def train(self, seconds: float) -> Report:
         if self._may_move and seconds and (self._is_due or self._is_asked_to_move()):
@@ -87,7 +86,7 @@ class QuickStart:
         self._backend.note_pause(seconds)
 
     def snapshot(self) -> Snapshot | None:
-        return self._backend.snapshot()
+        return None if self._is_between_backends else self._backend.snapshot()
 
     def add_demonstrations(self, chunks: ChunkFile) -> None:
         self._backend.add_demonstrations(chunks)
@@ -100,49 +99,44 @@ class QuickStart:
 
     def close(self) -> None:
         self._stack.close()
+        self._request.unlink(missing_ok=True)
 
     @property
     def _request(self) -> Path:
         return Path(self._spec.folder, run_files.MOVE_REQUEST)
 
+    def _open_local(self) -> LocalBackend:
+        # In one process, Redis would only add its start and its round trips.
+        local = self._stack.enter_context(local_backend(self._spec, private_redis=False))
+        self._backend = local
+        return local
+
     def _is_asked_to_move(self) -> bool:
         return self._request.exists() and self._request.stat().st_size > 0
 
     def _review(self, report: Report) -> None:
+        assert isinstance(self._backend, LocalBackend)
         if not self._has_timed_steps:
             config = self._spec.config
             self._is_due = report.seconds["emulation"] > _SLOW_STEP_SECONDS * config.env.count * config.algo.steps
             self._has_timed_steps = True
-            self._local.pause_at = self._move_at
+            self._backend.pause_at = self._move_at
         self._is_due = self._is_due or report.progress.steps >= self._move_at
 
     def _move(self) -> None:
         """Start the run on Ray from a new checkpoint. If Ray cannot take it, it goes on here."""
         self._may_move = False
-        self._local.pause_at = None
-        snapshot = self._local.snapshot()
+        snapshot = self._backend.snapshot()
+        assert snapshot
         self._write_checkpoint(snapshot)
         self._spec.announce(f"Moving to Ray at step {snapshot.progress.steps:,}.")
-        started = monotonic()
-        with ExitStack() as ray_stack:
-            try:
-                with _keeping_signal_handlers():
-                    self._backend = ray_stack.enter_context(self._open_ray())
-            except MenteeError as error:
-                self._spec.announce(f"The run stays in this process. {error}")
-                self._local.note_pause(monotonic() - started)
-                self._request.unlink(missing_ok=True)
-                return
-            self._stack.close()
-            self._stack = ray_stack.pop_all()
-
-
-@contextmanager
-def _keeping_signal_handlers() -> Iterator[None]:
-    """Undo Ray's handler for SIGTERM, which would end the run without a checkpoint."""
-    handler = signal.getsignal(signal.SIGTERM)
-    try:
-        yield
-    finally:
-        if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, handler)
+        # Close first: an environment may hold a port or a licence, and the replay buffer much of the memory.
+        self._stack.close()
+        self._is_between_backends = True
+        try:
+            self._backend = self._stack.enter_context(self._open_ray())
+        except MenteeError as error:
+            self._spec.announce(f"The run stays in this process. {error}")
+            self._open_local()
+        self._is_between_backends = False
+        self._request.unlink(missing_ok=True)

@@ -251,7 +251,9 @@ class Algorithm[SettingsT: AlgorithmSettings](nn.Module):
         large = is_large(self.spaces, self.network_settings)
         cost = _LARGE_UPDATES_IN_A_COMPILATION if large else _UPDATES_IN_A_COMPILATION
         share_per_batch = self.context.env_count * self.settings.steps / (self.context.step_limit or math.inf)
-        return Timing(cost // 2, cost, fewest=3 * cost, budget_spent=lambda: self.version * share_per_batch)
+        # A learner on several threads has no core to spare, and would give up a thread only if the code is not cached.
+        begin = cost // 2 if torch.get_num_threads() == 1 else cost
+        return Timing(begin, cost, fewest=3 * cost, budget_spent=lambda: self.version * share_per_batch)
 
     def evaluate(self, inputs: Inputs) -> tuple[Any, Tensor]:
         """Run the policy and the value function on a batch of states.

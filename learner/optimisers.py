@@ -77,12 +77,14 @@ def minimise(loss: Tensor, *optimisers: Optimiser) -> None:
         *optimisers: The optimisers to step.
     """
     weights = [weight for optimiser in optimisers for weight in optimiser.weights]
-    torch.autograd.backward(loss, inputs=weights)
-    with torch.no_grad():
-        for optimiser in optimisers:
-            optimiser.step([torch.zeros_like(w) if w.grad is None else w.grad for w in optimiser.weights])
-    for weight in weights:
-        weight.grad = None
+    try:
+        torch.autograd.backward(loss, inputs=weights)
+        with torch.no_grad():
+            for optimiser in optimisers:
+                optimiser.step([torch.zeros_like(w) if w.grad is None else w.grad for w in optimiser.weights])
+    finally:  # a trace that is refused midway must not leave its gradients behind
+        for weight in weights:
+            weight.grad = None
 
 
 class Adam(Optimiser):

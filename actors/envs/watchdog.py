@@ -86,7 +86,29 @@ class InterruptingWatchdog(_TickingWatchdog):
             raise TimeoutError(f"no answer within actors.timeout, {self._timeout:g} s")
 
 
+class EscalatingWatchdog(InterruptingWatchdog):
+    """Interrupts a call that hangs, and ends the process if that has no effect, as in compiled code."""
+
+    def close(self) -> None:
+        super().close()
+        faulthandler.cancel_dump_traceback_later()
+
+    def _on_tick(self, call: object, seconds: float) -> None:
+        if not seconds:
+            faulthandler.dump_traceback_later(2 * self._timeout + self._tick, exit=True)
+        super()._on_tick(call, seconds)
+
+
+_main_thread_watchdog: type[InterruptingWatchdog] = InterruptingWatchdog
+
+
+def mark_process_as_replaceable() -> None:
+    """Let a hang that cannot be interrupted end this process, since its parent starts another."""
+    global _main_thread_watchdog
+    _main_thread_watchdog = EscalatingWatchdog
+
+
 def watchdog_for_this_thread(timeout: float | None) -> Watchdog:
     """Return an interrupting watchdog on the main thread. Elsewhere, or without a timeout, return an inactive one."""
     on_main_thread = threading.current_thread() is threading.main_thread()
-    return InterruptingWatchdog(timeout) if timeout and on_main_thread else Watchdog()
+    return _main_thread_watchdog(timeout) if timeout and on_main_thread else Watchdog()

@@ -1,6 +1,8 @@
 """Every use of Ray's private API. A new release of Ray may change any of these, so check them before allowing one."""
 
 import re
+import signal
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,7 +16,13 @@ from ray.experimental.internal_kv import internal_kv_get_gcs_client
 
 def init_local(temp_dir: Path, **options: Any) -> Any:
     """Start a Ray whose logs and sockets lie in `temp_dir`."""
-    return ray.init("local", _temp_dir=str(temp_dir), **options)
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        return ray.init("local", _temp_dir=str(temp_dir), **options)
+    finally:
+        # Ray's own handler would end a run that is moving to it without its summary.
+        if callable(handler) and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
 
 
 @contextmanager

@@ -20,7 +20,7 @@ from mentee.core.graphs.trace import Trace
 from mentee.core.system.processes import Reaper
 
 _PROGRAM = Path(__file__).with_name("inductor.py")
-_LIBRARIES_KEPT = 200  # each is about 1 MB
+_LIBRARIES_KEPT = 200  # each is about 2 MB
 
 
 def has_compiler() -> bool:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from mentee.core.batches import list_tensors, map_tensors
 
@@ -30,10 +31,12 @@ def trace(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Trace:
     from torch.fx.experimental.proxy_tensor import make_fx
 
     results = []
+    keeper = _StateKeeper()
 
     def flat(*tensors: Tensor) -> list[Tensor]:
         given = iter(tensors)
-        results.append(function(*map_tensors(lambda _: next(given), arguments)))
+        with keeper:
+            results.append(function(*map_tensors(lambda _: next(given), arguments)))
         return list_tensors(results[0])
 
     # Clones, since one tensor that is given twice would be traced as one input.
@@ -42,11 +45,34 @@ def trace(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Trace:
         torch.ops.aten._fused_adam_.tensor_lr: _adam,
         torch.ops.aten._local_scalar_dense.default: _refuse,
     }
-    graph = make_fx(flat, decompositions, tracing_mode="fake", _allow_non_fake_inputs=True)(*inputs)
+    try:
+        graph = make_fx(flat, decompositions, tracing_mode="fake", _allow_non_fake_inputs=True)(*inputs)
+    finally:
+        keeper.restore()
     graph.graph.eliminate_dead_code()
     state = _turn_constants_into_inputs(graph.graph, graph)
     layouts = [(tuple(tensor.shape), tensor.stride(), tensor.dtype) for tensor in inputs + state]
     return Trace(torch.fx.GraphModule({}, graph.graph), layouts, state, results[0])
+
+
+class _StateKeeper(TorchDispatchMode):
+    """Copies each real tensor before an operator changes it. The tracer really runs some, such as `state.mul_(0.9)`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._copies: dict[Tensor, Tensor] = {}
+
+    def __torch_dispatch__(self, operator: Any, _: Any, arguments: Any = (), options: Any = None) -> Any:
+        changed: Any = arguments[0] if operator._schema.is_mutable and arguments else None
+        if type(changed) in (Tensor, torch.nn.Parameter) and changed not in self._copies:
+            with _disable_current_modes():
+                self._copies[changed] = changed.detach().clone()
+        return operator(*arguments, **options or {})
+
+    @torch.no_grad()
+    def restore(self) -> None:
+        for tensor, copy in reversed(self._copies.items()):
+            tensor.copy_(copy)
 
 
 def _adam(

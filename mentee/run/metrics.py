@@ -75,11 +75,8 @@ class MetricsLog:
         self._events = RecordWriter((folder.path / f"{run_files.TENSORBOARD_PREFIX}{time.time_ns()}.mentee").open("wb"))
         self._write_event(file_version="brain.Event:2")
         self._evaluation: Row = {}
-        self._gauges = None
-        if is_connected():
-            from mentee.cluster.ray.metrics import Gauges
-
-            self._gauges = Gauges(folder.name)
+        self._name = folder.name
+        self._gauges: Any = None
 
     def write(self, row: Row) -> None:
         print(json.dumps(row), file=self._rows, flush=True)
@@ -90,6 +87,11 @@ class MetricsLog:
         if evaluation and evaluation != self._evaluation:
             self._evaluation = dict(evaluation)
             self._write_scalars(evaluation.pop("eval/steps"), evaluation)
+        # A run may move to Ray at any time.
+        if not self._gauges and is_connected():
+            from mentee.cluster.ray.metrics import Gauges
+
+            self._gauges = Gauges(self._name)
         if self._gauges:
             self._gauges.publish(row)
 

@@ -15,6 +15,7 @@ from typing import Any
 import cloudpickle
 import torch
 
+from mentee.actors.envs.watchdog import mark_process_as_replaceable
 from mentee.actors.process_pool import next_ready
 from mentee.core.errors import MenteeError
 from mentee.core.system.processes import Reaper, keep_from_forks
@@ -72,7 +73,7 @@ class Worker:
             pipe.send(argument)
             return self._receive(pipe)
         except EOFError, OSError:
-            raise MenteeError("its process crashed.") from None
+            raise MenteeError("its process crashed, or stopped answering.") from None
 
     def _connect(self) -> Connection:
         """Return the pipe to a process that holds the function, after starting one if there is none."""
@@ -139,6 +140,7 @@ def serve(descriptor: int) -> None:
     pipe = Connection(descriptor)
     keep_from_forks(pipe)
     torch.set_num_threads(1)
+    mark_process_as_replaceable()
     os.nice(_NICENESS)
     with suppress(EOFError, ConnectionError):
         pickled = pipe.recv_bytes()

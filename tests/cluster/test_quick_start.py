@@ -3,6 +3,7 @@
 import signal
 import threading
 import time
+from contextlib import nullcontext
 
 import gymnasium
 import numpy as np
@@ -37,6 +38,27 @@ def test_a_short_run_is_the_same_as_one_without_ray(name, moving_after_four_batc
     assert not (default.path / run_files.MOVE_REQUEST).exists()
 
 
+@pytest.mark.parametrize(
+    ("arguments", "at_once"),
+    [
+        ("CartPole-v1", False),
+        ("CartPole-v1 stop.steps=1e7", True),
+        ("CartPole-v1 stop.steps=1e7 stop.seconds=5", False),
+        ("CartPole-v1 actors.count=1", True),
+        ("tests.envs:Lamp-v0 stop.score=9", False),
+        ("pong", True),
+    ],
+)
+def test_a_run_that_is_sure_to_be_long_starts_on_ray(arguments, at_once, monkeypatch):
+    def refuse(*_):
+        raise InterruptedError
+
+    monkeypatch.setattr("mentee.api.train.ray_session", refuse)
+    outcome = pytest.raises(InterruptedError) if at_once else nullcontext()
+    with outcome, mentee.start(*arguments.split(), "learner.device=cpu", quiet=True) as run:
+        assert run.step(0)["actors"] == 0
+
+
 @pytest.mark.slow
 def test_a_long_run_moves_at_a_fixed_step_with_its_replay(moving_after_four_batches, capsys):
     settings = runs.tiny("sac"), AUTO, {"stop.steps": 8 * runs.BATCH}
@@ -58,6 +80,23 @@ def test_a_slow_environment_moves_after_its_first_batch(capsys):
     printed = capsys.readouterr()
     assert f"Moving to Ray at step {runs.BATCH}." in printed.out + printed.err
     assert result.summary["actors"] > 0
+
+
+@pytest.mark.slow
+def test_the_move_closes_its_environments_and_then_has_gauges(moving_after_four_batches, monkeypatch, tmp_path):
+    class Exclusive(gymnasium.Wrapper):
+        def __init__(self):
+            super().__init__(gymnasium.make("CartPole-v1"))
+            (tmp_path / "licence").touch(exist_ok=False)
+
+        def close(self):
+            (tmp_path / "licence").unlink()
+
+    published = []
+    monkeypatch.setattr("mentee.cluster.ray.metrics.Gauges.publish", lambda _, row: published.append(row["steps"]))
+    result = runs.train(Exclusive, "ppo", AUTO, {"env.count": 1, "algo.steps": runs.BATCH}, batches=8)
+    assert (result.summary["actors"], result.summary["restarts"]) == (1, 0)
+    assert published[-1] == 8 * runs.BATCH
 
 
 @pytest.mark.slow

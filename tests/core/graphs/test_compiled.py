@@ -10,6 +10,7 @@ import torch
 from mentee.core.graphs import compiled
 from mentee.core.graphs.compiled import CompiledGraph, Timing
 from mentee.core.graphs.graphed import graphed
+from mentee.learner.optimisers import Optimiser, minimise
 from tests.support import runs
 from tests.support.agreement import TOLERANCES, cases, disagreement
 from tests.support.live_run import until
@@ -63,6 +64,30 @@ def test_the_switch_comes_at_a_fixed_call_and_tracing_changes_nothing(traced_cal
     assert call(add, 5) == [2, 6, 12, 20, 30]
     assert total.tolist() == [15, 15]
     assert len(traced_calls) == 2
+
+
+@pytest.mark.parametrize("operator", ["add_", "sub_", "mul_", "div_"])
+def test_state_that_a_number_changes_is_changed_once_in_each_call(traced_calls, operator):
+    def update(state, step):
+        getattr(state, operator)(2)
+        return state.add_(step).sum()
+
+    eager, traced = torch.ones(2), torch.ones(2)
+    call = graphed(partial(update, traced), partial(CompiledGraph, timing=Timing()))
+    assert [call(torch.ones(2)) for _ in range(3)] == [update(eager, torch.ones(2)) for _ in range(3)]
+    assert len(traced_calls) == 3
+
+
+def test_a_trace_that_is_refused_after_its_backward_pass_loses_no_update(traced_calls):
+    class Plain(Optimiser):
+        def step(self, gradients):
+            self.weights[0].sub_(gradients[0], alpha=float(self.rate))
+
+    weight = torch.ones(2, requires_grad=True)
+    optimiser = Plain([weight], 0.25, None)
+    call = graphed(lambda slope: minimise(weight @ slope, optimiser), partial(CompiledGraph, timing=Timing()))
+    call(torch.ones(2))
+    assert (weight.tolist(), traced_calls) == ([0.75, 0.75], [])
 
 
 def test_each_set_of_shapes_has_its_own_graph(traced_calls):

@@ -117,6 +117,20 @@ def test_an_evaluation_that_fails_crashes_or_hangs_is_given_up_and_the_next_is_p
     assert all(word in said for word in ("given up after ZeroDivisionError", "crashed", "hung"))
 
 
+@pytest.mark.slow
+def test_an_evaluation_that_hangs_beyond_interruption_is_given_up():
+    class Stuck(Countdown):
+        def reset(self, **kwargs):
+            if in_the_worker() and not Path("stuck").exists():
+                Path("stuck").touch()
+                signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+                signal.pause()
+            return super().reset(**kwargs)
+
+    evaluated(Stuck, listener := Listener(), "actors.timeout=2", batches=2)
+    assert [result["mean"] for result in listener.results] == [None, 3]
+
+
 @pytest.mark.parametrize("held", ["a lock", "a module that cannot be imported"])
 def test_an_environment_that_cannot_leave_this_process_is_evaluated_in_it(held, capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, "made_here", types.ModuleType("made_here"))
