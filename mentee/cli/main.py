@@ -204,4 +204,8 @@ def main() -> None:
     try:
         run_command(sys.argv[1:])
     finally:
-        gc.freeze()
+        # Frozen objects are not collected at exit, which saves time. But Triton would print a list of them as leaks.
+        if "triton" in sys.modules:
+            gc.unfreeze()
+        else:
+            gc.freeze()
