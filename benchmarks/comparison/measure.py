@@ -2,9 +2,8 @@
 
 import contextlib
 import ctypes
-import os
-import select
 import subprocess
+import threading
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -38,17 +37,18 @@ def measure(command: Sequence[str], folder: Path, variables: Mapping[str, str], 
         process = subprocess.Popen(
             command, cwd=folder, env=variables, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr
         )
-    exited = os.pidfd_open(process.pid)  # `Popen.wait` with a timeout polls, and would be up to 50 ms late.
+    waiter = threading.Thread(target=process.wait)  # `Popen.wait` with a timeout polls, and would be up to 50 ms late.
+    waiter.start()
     try:
         while (remaining := started + cap_seconds - time.perf_counter()) > 0:
-            if select.select([exited], [], [], min(pause, remaining))[0]:
+            waiter.join(min(pause, remaining))
+            if not waiter.is_alive():
                 break
             before = time.process_time()
             peak_bytes = max(peak_bytes, sum(map(_proportional_bytes, _family())))
             pause = max(SAMPLE_SECONDS, (time.process_time() - before) / SAMPLING_SHARE)
         return Measurement(time.perf_counter() - started, peak_bytes, process.poll())
     finally:
-        os.close(exited)
         _end(process)
 
 
