@@ -60,8 +60,8 @@ Job = RateJob | ScoreJob
 
 _ALL: tuple[Job, ...] = (
     RateJob("pong", "Pong, PPO", "ALE/Pong-v5", "steps", warm_up=PONG_BATCH, stop_steps=10 * PONG_BATCH),
-    SacJob("sac-small", "SAC, 64×64", "Pendulum-v1", "updates", warm_up=500, stop_steps=80_000, width=64, batch=100),
-    SacJob("sac", "SAC, 256×256", "Pendulum-v1", "updates", warm_up=100, stop_steps=12_000, width=256, batch=256),
+    SacJob("sac-small", "SAC, 64×64", "Pendulum-v1", "updates", warm_up=500, stop_steps=50_000, width=64, batch=100),
+    SacJob("sac", "SAC, 256×256", "Pendulum-v1", "updates", warm_up=100, stop_steps=6000, width=256, batch=256),
     ScoreJob("cartpole", "CartPole to 475", "CartPole-v1", score=475, window=100),
     ScoreJob("pendulum", "Pendulum to -200", "Pendulum-v1", score=-200, window=10),
     ScoreJob("basic", "ViZDoom Basic to 70", "VizdoomBasic-v1", score=70, window=100),

@@ -25,6 +25,8 @@ MENTEE_SETTINGS = {
             f"network.hidden=[{job.width},{job.width}]",
             f"algo.batch={job.batch}",
             "algo.updates_per_step=1",
+            "env.count=32",  # As SBX does: 128 steps, and then 128 updates.
+            "algo.steps=4",
             "learner.compile=true",  # A long run compiles unasked, but these would be over first.
         ]
         for name, job in SAC_JOBS.items()

@@ -63,10 +63,8 @@ class Library:
                 raise RuntimeError(f"the compiler failed: {log[-500:]}")
             for old in sorted(_cache().glob("*.pt2"), key=os.path.getmtime)[:-_LIBRARIES_KEPT]:
                 old.unlink(missing_ok=True)
-        from torch._inductor import aoti_load_package
-
-        # The package's own call would flatten and check its arguments, which takes as long as a small update.
-        return aoti_load_package(str(self._path)).loader.run
+        # `aoti_load_package` would probe the compiler again, and go through the arguments at every call.
+        return torch._C._aoti.AOTIModelPackageLoader(str(self._path), "model", False, 1, -1).run
 
 
 def _cache() -> Path:

@@ -94,8 +94,8 @@ def _adam(
     if any(others.values()):
         raise ValueError(f"it gives Adam {others}")
     all_counts = torch.stack(counts)
-    step_sizes = lr / (1 - beta1**all_counts)
-    corrections = (1 - beta2**all_counts).rsqrt()
+    # Stacking makes the compiler store these, where it would take the powers again for every weight.
+    step_sizes, corrections = torch.stack([lr / (1 - beta1**all_counts), (1 - beta2**all_counts).rsqrt()])
     for index, (weight, gradient, mean, square) in enumerate(zip(weights, gradients, means, squares, strict=True)):
         if grad_scale is not None:
             gradient = gradient / grad_scale
