@@ -13,4 +13,4 @@ stop:
   steps: 10000
 algorithms:
   sac:
-    algo: {layer_norm: true, entropy_in_target: false, horizon: 5, rate: 1.0e-3, target_rate: 0.01}
+    algo: {layer_norm: true, entropy_in_target: false, horizon: 5, rate: 1.0e-3, updates_per_step: 0.5, target_rate: 0.01}

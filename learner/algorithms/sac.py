@@ -83,7 +83,12 @@ class SAC(OffPolicy[SACSettings]):
             "algo.warm_up": 500,
             "algo.target_rate": 0.01,
         },
-        "small": {"network.hidden": [64, 64], "algo.rate": 3e-3, "algo.target_rate": 0.02},
+        "small": {
+            "network.hidden": [64, 64],
+            "algo.rate": 5e-3,
+            "algo.updates_per_step": 0.25,
+            "algo.target_rate": 0.05,
+        },
         "discrete": {
             "algo.steps": 16,
             "algo.rate": 2e-3,
