@@ -24,10 +24,14 @@ MEMORY = "memory"
 
 Arrays = dict[str, np.ndarray]
 """NumPy arrays by name, such as encoded observations or a network's weights."""
-Kind = Literal["discrete", "continuous", "small", "pixels"]
+Kind = Literal["discrete", "continuous", "pixels", "small", "long"]
 """A kind of environment that can have its own defaults.
 
-It has discrete or continuous actions. It may also have images, or be small: continuous, with up to 8 observed numbers.
+Every environment has discrete or continuous actions. It may also be one of these:
+
+- `pixels`: it has images.
+- `small`: it has continuous actions, and up to 8 observed numbers.
+- `long`: it has discrete actions and a time limit of 1,000 steps or more, and the run has no images or demonstrations.
 """
 
 _SMALL_WIDTH = 8

@@ -57,6 +57,15 @@ class PPO(Algorithm[PPOSettings]):
     defaults = {
         None: {"algo.rewards": "normalised"},
         "discrete": {"env.count": 16, "algo.steps": 32, "algo.rate": 2e-3, "algo.epochs": 4},
+        # With the usual discount, a reward at the end of a long episode is too faint to learn from.
+        "long": {
+            "algo.gamma": 0.999,
+            "algo.trace": 0.98,
+            "algo.steps": 128,
+            "algo.epochs": 8,
+            "algo.minibatch": 512,
+            "algo.entropy_weight": 0.005,
+        },
         "continuous": {"env.count": 16, "algo.steps": 128, "algo.rate": 1e-3, "algo.epochs": 10},
         "pixels": {
             "env.count": 8,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from mentee.actors.envs.factory import EnvDescription
+from mentee.actors.envs.gym.registry import find_spec
 from mentee.actors.envs.gym.spaces import SMALLEST_IMAGE
 from mentee.config.recipes import Tree, merge, section_of
 from mentee.core.settings import LIMITS, Config
@@ -35,6 +36,7 @@ _WITH_DEMOS: Defaults = {
     "pixels": {"expert.cloning_rate": 1e-3, "expert.batch": 64},
 }
 SOLVED_SHARE = 0.98
+_LONG_EPISODE = 1000
 
 
 def defaults_for(algorithm: type[Algorithm[Any]], kinds: Sequence[Kind], with_demos: bool = False) -> dict[str, Any]:
@@ -55,7 +57,7 @@ def run_defaults(asked: Config, env: EnvDescription) -> dict[str, Any]:
     # Whoever turns the expert term off wants no imitation.
     imitates = any(asked.values_of("expert", "weight")) or "release" in asked.expert.model_fields_set
     with_demos = bool(asked.expert.demos) and asked.expert.release and imitates
-    defaults = defaults_for(find_algorithm(asked.algo.name), spaces.kinds, with_demos) | _for_small_images(spaces)
+    defaults = defaults_for(find_algorithm(asked.algo.name), _kinds(asked, env), with_demos) | _for_small_images(spaces)
     if spaces.fixed_width:
         # Each further actor would step a whole copy, and use only its share of the rows.
         defaults |= {"env.count": spaces.fixed_width, "actors.count": 1}
@@ -79,6 +81,13 @@ def with_evaluation_mode(tree: Tree, algorithm: type[Algorithm[Any]]) -> Tree:
     if section_of(tree, "eval").get("greedy") is not None:
         return tree
     return merge(tree, {"eval": {"greedy": algorithm.evaluates_greedily}})
+
+
+def _kinds(asked: Config, env: EnvDescription) -> list[Kind]:
+    kinds = env.spaces.kinds
+    time_limit = min(filter(None, [find_spec(env.settings.id).max_episode_steps, env.settings.max_steps]), default=0)
+    is_long = kinds == ["discrete"] and time_limit >= _LONG_EPISODE and not asked.expert.demos
+    return [*kinds, "long"] if is_long else kinds
 
 
 def _for_small_images(spaces: Spaces) -> dict[str, Any]:

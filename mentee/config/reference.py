@@ -30,13 +30,15 @@ A run's `config.yaml` lists every value that it used.
 
 Each algorithm's table, further down, has its own settings and the general defaults that it replaces. A default may
 depend on the environment: "discrete" and "continuous" refer to its actions, and "pixels" to observations with an image.
-"Small" means continuous actions and up to 8 observed numbers.
+"Small" means continuous actions and up to 8 observed numbers. "Long" means discrete actions and a time limit of 1,000
+steps or more, without images or demonstrations.
 A default of `null` means none, or what the description says. The defaults "with demonstrations" hold unless
 `expert.release` is false."""
 
 _ENVIRONMENTS: list[list[Kind]] = [
     ["discrete"],
     ["continuous"],
+    ["discrete", "long"],
     ["continuous", "small"],
     ["discrete", "pixels"],
     ["continuous", "pixels"],
@@ -98,12 +100,14 @@ def _table(rows: Iterable[tuple[str, str, str]]) -> str:
 def _default(key: str, field: FieldInfo, algorithm: type[Algorithm[Any]], with_demos: bool = False) -> str:
     if field.is_required():
         return _shown(DEFAULT_ALGORITHM) if key == "algo.name" else "required"
-    discrete, continuous, small, discrete_pixels, continuous_pixels = (
+    discrete, continuous, long, small, discrete_pixels, continuous_pixels = (
         _shown(defaults_for(algorithm, kinds, with_demos).get(key, field.default)) for kinds in _ENVIRONMENTS
     )
     vectors = _by_actions(discrete, continuous)
     pixels = _by_actions(discrete_pixels, continuous_pixels)
     parts = [vectors]
+    if long != discrete:
+        parts.append(f"long {long}")
     if small != continuous:
         parts.append(f"small {small}")
     if pixels != vectors:

@@ -129,3 +129,23 @@ def test_paths_may_have_spaces_and_a_tilde(tmp_path, monkeypatch):
 def test_a_name_from_another_library_is_translated(name, typed, meant):
     with pytest.raises(mentee.MenteeError, match=rf"{typed} is not a setting. Did you mean {meant}\?"):
         resolve(read_recipe("CartPole-v1"), read_overrides([f"algo.name={name}", f"{typed}=1"]))
+
+
+@pytest.mark.parametrize(
+    ("settings", "gamma"),
+    [
+        ("CartPole-v1", 0.99),
+        ("CartPole-v1 env.max_steps=5000", 0.99),  # its own limit is lower
+        ("tests.envs:Countdown-v0", 0.99),
+        ("tests.envs:Countdown-v0 env.max_steps=1000", 0.999),
+        ("tests.envs:Countdown-v0 env.max_steps=1000 expert.demos=given", 0.99),
+    ],
+)
+def test_ppo_looks_further_ahead_where_episodes_are_long(settings, gamma):
+    recipe, *overrides = settings.split()
+    assert resolve(read_recipe(recipe), read_overrides(overrides)).config.algo.gamma == gamma
+
+
+@pytest.mark.parametrize(("recipe", "hidden"), [("Pendulum-v1", [64, 64]), ("Hopper-v5", [128, 128])])
+def test_sac_is_lighter_on_small_tasks(recipe, hidden):
+    assert resolve(read_recipe(recipe), read_overrides(["algo.name=sac"])).config.network.hidden == hidden
