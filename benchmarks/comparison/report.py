@@ -1,8 +1,10 @@
 """The results as a Markdown table."""
 
+from statistics import median
+
 from benchmarks.comparison.results import Results
 from benchmarks.comparison.standings import Standing, fastest_peer, ratio, standings
-from benchmarks.jobs import JOBS
+from benchmarks.jobs import JOBS, RateJob
 
 COLUMNS = ["Job", "Contestant", "Median", "Range", "Runs", "Against the fastest peer", "Default ÷ local", "Peak memory"]
 
@@ -22,13 +24,13 @@ def markdown(results: Results) -> str:
                     _range_text(standing),
                     _runs_text(standing),
                     ratio_text(standing, fastest_peer(table)),
-                    ratio_text(local, standing) if local and standing.contestant.name == "mentee" else "",
+                    _default_over_local(standing, local) if local and standing.contestant.name == "mentee" else "",
                     f"{peak_bytes / 1e9:.2f} GB" if peak_bytes else "",
                 ]
             )
     legend = (
         f"Measured on {results.machine}. Times are for the whole process, and rates follow a warm-up. "
-        "Against a peer, a ratio above 1 is faster. Default ÷ local is the default command's time for the same work, "
+        "Against a peer, a ratio above 1 is faster. Default ÷ local is the default command's time on the same seeds, "
         "divided by that with `actors.count=0`. Memory is PSS, summed over all processes and sampled now and then."
     )
     return "\n".join([*(f"| {' | '.join(row)} |" for row in rows), "", legend, ""])
@@ -45,6 +47,16 @@ def ratio_text(standing: Standing, rival: Standing | None) -> str:
     if rival is None or times is None:
         return ""
     return f"{'over ' if rival.median is None else ''}{times:.2f}\N{MULTIPLICATION SIGN}"
+
+
+def _default_over_local(default: Standing, local: Standing) -> str:
+    """The median over the seeds that both ran, since seeds differ far more than the two commands do."""
+    figures = {run.seed: run.figure for run in default.runs if run.figure}
+    ratios = [figures[run.seed] / run.figure for run in local.runs if run.figure and run.seed in figures]
+    if not ratios:
+        return ""
+    times = 1 / median(ratios) if isinstance(default.job, RateJob) else median(ratios)
+    return f"{times:.2f}\N{MULTIPLICATION SIGN}"
 
 
 def _range_text(standing: Standing) -> str:
