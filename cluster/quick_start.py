@@ -1,7 +1,7 @@
 """The default backend on one machine: it trains in this process at first, and moves to Ray if the run lasts.
 
-Ray takes longer to start than many runs take in all. The move comes at one of two fixed steps, and not
-when a clock says so, so that a seed fixes the run.
+Ray takes longer to start than many runs take in all. So that a seed fixes the run, the move comes at a fixed step:
+after the first batch if the environment is slow, and otherwise much later.
 """
 
 from collections.abc import Callable

@@ -52,6 +52,8 @@ class _TickingWatchdog(Watchdog):
 class FatalWatchdog(_TickingWatchdog):
     """Ends the process with a traceback when a call hangs. That needs no GIL, so it works in compiled code too."""
 
+    _TIMEOUTS_ALLOWED = 1
+
     def close(self) -> None:
         super().close()
         faulthandler.cancel_dump_traceback_later()
@@ -59,7 +61,7 @@ class FatalWatchdog(_TickingWatchdog):
     def _on_tick(self, call: object, seconds: float) -> None:
         # Push the deadline back, for as long as no call lasts from one tick to the next.
         if not seconds:
-            faulthandler.dump_traceback_later(self._timeout + self._tick, exit=True)
+            faulthandler.dump_traceback_later(self._TIMEOUTS_ALLOWED * self._timeout + self._tick, exit=True)
 
 
 class InterruptingWatchdog(_TickingWatchdog):
@@ -86,17 +88,14 @@ class InterruptingWatchdog(_TickingWatchdog):
             raise TimeoutError(f"no answer within actors.timeout, {self._timeout:g} s")
 
 
-class EscalatingWatchdog(InterruptingWatchdog):
+class EscalatingWatchdog(FatalWatchdog, InterruptingWatchdog):
     """Interrupts a call that hangs, and ends the process if that has no effect, as in compiled code."""
 
-    def close(self) -> None:
-        super().close()
-        faulthandler.cancel_dump_traceback_later()
+    _TIMEOUTS_ALLOWED = 2
 
     def _on_tick(self, call: object, seconds: float) -> None:
-        if not seconds:
-            faulthandler.dump_traceback_later(2 * self._timeout + self._tick, exit=True)
-        super()._on_tick(call, seconds)
+        FatalWatchdog._on_tick(self, call, seconds)
+        InterruptingWatchdog._on_tick(self, call, seconds)
 
 
 _main_thread_watchdog: type[InterruptingWatchdog] = InterruptingWatchdog
